@@ -1,0 +1,19 @@
+"""Driver head, landmarks, pose, eyes and mouth from in-car video."""
+
+from typing import TYPE_CHECKING, Any
+
+from gpuface.errors import GpufaceError
+
+if TYPE_CHECKING:
+    from gpuface.pipeline import Analyzer
+
+__all__ = ["Analyzer", "GpufaceError"]
+
+
+def __getattr__(name: str) -> Any:
+    # Importing torch takes a second or more, which `gpuface --help` and the batch's parent process never need.
+    if name == "Analyzer":
+        from gpuface.pipeline import Analyzer
+
+        return Analyzer
+    raise AttributeError(f"module 'gpuface' has no attribute {name!r}")
