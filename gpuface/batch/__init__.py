@@ -1,0 +1,1 @@
+"""Many clips: finding them, resuming, local workers and Dask."""
