@@ -1,0 +1,160 @@
+"""3D exemplar shapes (Smith et al., Step 2.3): structure from motion, EM and PCA, topped up with ICT-FaceKit."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy.spatial.transform import Rotation
+
+from gpuface.geometry import MIRRORED, fit_weak_perspective, rotation_from_angles
+from gpuface.rendering.head import Head, load_head
+from gpuface.training.corpus import Corpus
+
+VIEWS = 9  # photos of one person behind each shape
+MIN_VIEWS = 3
+SHAPES_PER_PERSON = 16
+MIN_BASELINE_DEG = 25  # a point seen over a narrower spread of directions has no usable depth
+HIDDEN_BEYOND_DEG = 95  # between the skin's normal and the direction of the camera
+COMPONENTS = 16
+CLOSED_MOUTH = 0.03
+# Expressions drawn together, the share of faces that show them, and their greatest strength.
+_EXPRESSIONS = (
+    (("jawOpen",), 0.3, 1.0),
+    (("mouthSmile", "cheekRaiser"), 0.4, 1.0),
+    (("mouthUpperUp", "mouthLowerDown"), 0.3, 0.8),
+    (("mouthStretch",), 0.1, 1.0),
+    (("mouthPucker",), 0.08, 1.0),
+    (("eyeBlink",), 0.25, 1.4),
+    (("browInnerUp", "browOuterUp"), 0.2, 1.0),
+    (("browDown",), 0.15, 1.0),
+)
+
+
+def build_exemplars(corpus: Corpus, ict_path: Path | None = None, count: int = 800, seed: int = 0) -> np.ndarray:
+    """(count, 68, 3) float32 shapes at the corpus's zero pose, centred, in interocular distances.
+
+    Up to half come from people whom the corpus shows from several sides, the rest from ICT-FaceKit (the bundled
+    copy if `ict_path` is None). Each kind keeps its variation but is moved onto the corpus's own mean shape, as
+    every way of labelling puts the jaw and brows in a slightly different place.
+    """
+    random, head = np.random.default_rng(seed), load_head(ict_path)
+    points = corpus.landmarks / corpus.interocular[:, None, None]
+    rotations = rotation_from_angles(torch.from_numpy(corpus.angles).double()).numpy()
+    mean = mean_shape(points, rotations, normalised(head.landmarks))
+    closed = corpus.gaps[:, 2] < CLOSED_MOUTH
+    # Turned faces give the depth; those with a closed mouth then correct the lips and chin.
+    neutral = mean_shape(points[closed], rotations[closed], mean)
+
+    groups = _view_groups(corpus, count // 2, random)
+    real = np.empty((0, 68, 3))
+    if groups:
+        raw = [structure_from_motion(points[g], rotations[g], visible(mean, rotations[g])) for g in groups]
+        real = fill_and_denoise(np.stack([aligned(shape, mean) for shape in raw]), mean)
+        real += neutral - real.mean(0) if len(real) > 1 else 0
+    return normalised(np.concatenate([real, ict_shapes(head, neutral, count - len(real), random)])).astype(np.float32)
+
+
+def normalised(shapes: np.ndarray) -> np.ndarray:
+    """(..., 68, 3) centred, with the eye centres one unit apart."""
+    eyes = np.linalg.norm(shapes[..., 36:42, :].mean(-2) - shapes[..., 42:48, :].mean(-2), axis=-1)
+    return (shapes - shapes.mean(-2, keepdims=True)) / eyes[..., None, None]
+
+
+def mean_shape(points: np.ndarray, rotations: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """The symmetric (68, 3) shape that best projects onto `points` (N, 68, 2) under `rotations` (N, 3, 3).
+
+    `prior` counts as one more view from every side, so it settles the depth when all the faces are frontal.
+    """
+    cameras, centred = rotations[:, :2], points - points.mean(1, keepdims=True)
+    normal = np.einsum("nij,nik->jk", cameras, cameras) + np.eye(3)
+    shape = np.linalg.solve(normal, (np.einsum("npi,nij->pj", centred, cameras) + prior).T).T
+    return (shape + shape[list(MIRRORED)] * [-1, 1, 1]) / 2
+
+
+def visible(shape: np.ndarray, rotations: np.ndarray) -> np.ndarray:
+    """(N, 68) bool: the landmarks on the near side of a head, taken as a cylinder, under `rotations` (N, 3, 3)."""
+    normals = (shape - [0, 0, shape[:, 2].max()]) * [1, 0, 1]
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True)
+    return -rotations[:, 2] @ normals.T > np.cos(np.radians(HIDDEN_BEYOND_DEG))
+
+
+def structure_from_motion(points: np.ndarray, rotations: np.ndarray, seen: np.ndarray, rounds: int = 12) -> np.ndarray:
+    """One rigid (68, 3) shape from its views `points` (N, 68, 2), of which only those `seen` (N, 68) are read.
+
+    Alternates between triangulating the points and refitting the weak-perspective cameras, which start from the
+    rough `rotations` (N, 3, 3). A point that was not seen from two different enough directions is NaN.
+    """
+    apart = rotations[:, 2] @ rotations[:, 2].T < np.cos(np.radians(MIN_BASELINE_DEG))
+    known = (seen[:, None] & seen[None] & apart[..., None]).any((0, 1))
+    seen = seen & known
+    usable = seen.sum(1) >= 10
+    points, seen, cameras = np.where(seen[..., None], points, 0)[usable], seen[usable], rotations[usable, :2]
+    known &= seen.sum(0) >= 2
+    shape = np.zeros((68, 3))
+    for _ in range(rounds):
+        # Shifts and points are solved together, because each view's centroid is that of different points.
+        blocks = np.einsum("np,nij,nik->pjk", seen, cameras, cameras) + 1e-6 * np.eye(3)
+        for _ in range(20):
+            shifts = ((points - shape @ cameras.mT) * seen[..., None]).sum(1) / seen.sum(1)[:, None]
+            targets = (((points - shifts[:, None]) * seen[..., None]) @ cameras).sum(0)
+            shape = np.linalg.solve(blocks, targets[..., None])[..., 0]
+        for view, mask in enumerate(seen):
+            rotation, scale = fit_weak_perspective(
+                torch.from_numpy(shape[mask]), torch.tensor(points[view, mask]).double()
+            )
+            cameras[view] = (scale * rotation[:2]).numpy()
+    return np.where(known[:, None], shape, np.nan)
+
+
+def aligned(shape: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """`shape` (68, 3), which may hold NaN, turned, scaled and moved onto `reference`."""
+    known = np.isfinite(shape[:, 0])
+    if not known.any():
+        return shape
+    source, target = shape - shape[known].mean(0), reference[known] - reference[known].mean(0)
+    turned = source @ Rotation.align_vectors(target, source[known])[0].as_matrix().T
+    return turned * np.linalg.norm(target) / np.linalg.norm(source[known]) + reference[known].mean(0)
+
+
+def fill_and_denoise(
+    shapes: np.ndarray, start: np.ndarray, components: int = COMPONENTS, rounds: int = 30
+) -> np.ndarray:
+    """EM for PCA: `shapes` (N, 68, 3) within their main components, with NaN filled, beginning from `start`."""
+    flat = shapes.reshape(len(shapes), -1)
+    model = np.broadcast_to(start.ravel(), flat.shape)
+    for step in range(rounds):
+        filled = np.where(np.isnan(flat), model, flat)
+        mean = filled.mean(0)
+        # Taking in the components gradually keeps the first, poor guesses from becoming components of their own.
+        basis = np.linalg.svd(filled - mean, full_matrices=False).Vh[: min(step, components)]
+        model = mean + (filled - mean) @ basis.T @ basis
+    return model.reshape(shapes.shape)
+
+
+def ict_shapes(head: Head, neutral: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """(count, 68, 3) random identities and expressions, applied to the `neutral` (68, 3) face."""
+    millimetres = np.linalg.norm(head.landmarks[36:42].mean(0) - head.landmarks[42:48].mean(0))
+    identities = np.tensordot(random.standard_normal((count, len(head.identities))), head.identities, 1)
+    # Labelled poses are measured against the mean face, so an identity must not carry a tilt of its own.
+    shapes = np.reshape([aligned(neutral + change / millimetres, neutral) for change in identities], (count, 68, 3))
+    for names, share, most in _EXPRESSIONS:
+        movement = head.expressions[[name.startswith(names) for name in head.expression_names]].sum(0)
+        strength = (random.random(count) < share) * random.uniform(0.1, most, count)
+        shapes += strength[:, None, None] * movement / millimetres
+    # Lids and lips meet; they do not pass each other.
+    upper, lower = [37, 38, 43, 44, 61, 62, 63], [41, 40, 47, 46, 67, 66, 65]
+    shapes[:, upper, 1] = np.minimum(shapes[:, upper, 1], shapes[:, lower, 1])
+    return shapes
+
+
+def _view_groups(corpus: Corpus, limit: int, random: np.random.Generator) -> list[np.ndarray]:
+    """Rows of up to `limit` sets of views, each of one person and spread over that person's range of yaw."""
+    people = [np.flatnonzero(corpus.person == person) for person in np.unique(corpus.person[corpus.person >= 0])]
+    people = [rows for rows in people if len(rows) >= MIN_VIEWS and np.ptp(corpus.angles[rows, 0]) > MIN_BASELINE_DEG]
+    groups = []
+    for draw in range(SHAPES_PER_PERSON):
+        for rows in people:
+            if draw == 0 or (draw + 1) * VIEWS <= len(rows):
+                bands = np.array_split(rows[np.argsort(corpus.angles[rows, 0])], min(VIEWS, len(rows)))
+                groups.append(np.array([random.choice(band) for band in bands]))
+    return groups[:limit]
