@@ -1,0 +1,55 @@
+"""The few columns of a frame table that events are found from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuface.behaviour.timeline import Timeline
+from gpuface.columns import GAP_CONFIDENCES, GAPS, Columns
+
+SIGNALS = ("time_s", "head_source", "yaw", "pitch", "pose_confidence", *GAPS, *GAP_CONFIDENCES)
+# Without refinement a hidden eye or mouth has a gap all the same, with a confidence near zero.
+LEAST_CONFIDENCE = 0.05
+
+
+@dataclass(frozen=True)
+class Signals:
+    """One value per frame; NaN where it was not seen. Confidences are 0 there."""
+
+    timeline: Timeline
+    head: np.ndarray  # whether a head was detected or tracked
+    yaw: np.ndarray
+    pitch: np.ndarray
+    eye_gap: np.ndarray  # mean of the visible eyes
+    mouth_gap: np.ndarray
+    pose_confidence: np.ndarray
+    eye_confidence: np.ndarray
+    mouth_confidence: np.ndarray
+
+
+def signals_from(columns: Columns, unseen: tuple[tuple[float, float], ...] = ()) -> Signals:
+    """`unseen` are spans of seconds whose estimates a reviewer rejected."""
+    timeline = Timeline(columns["time_s"])
+    head = columns["head_source"] > 0
+    for span in unseen:
+        head[slice(*timeline.frames_between(*span))] = False
+
+    def seen(name: str, confidence_name: str, least: float) -> tuple[np.ndarray, np.ndarray]:
+        trusted = head & np.isfinite(columns[name]) & ~(columns[confidence_name] < least)
+        return np.where(trusted, columns[name], np.nan), np.where(trusted, np.fmax(columns[confidence_name], 0), 0)
+
+    (right, right_confidence), (left, left_confidence), (mouth, mouth_confidence) = (
+        seen(*names, LEAST_CONFIDENCE) for names in zip(GAPS, GAP_CONFIDENCES, strict=True)
+    )
+    yaw, pose_confidence = seen("yaw", "pose_confidence", 0)
+    return Signals(
+        timeline=timeline,
+        head=head,
+        yaw=yaw,
+        pitch=np.where(np.isnan(yaw), np.nan, columns["pitch"]),
+        eye_gap=(np.fmin(right, left) + np.fmax(right, left)) / 2,
+        mouth_gap=mouth,
+        pose_confidence=pose_confidence,
+        eye_confidence=np.maximum(right_confidence, left_confidence),
+        mouth_confidence=mouth_confidence,
+    )

@@ -1,0 +1,77 @@
+"""Frames as stretches of time, so that rules are written in seconds and hold at any frame rate."""
+
+import numpy as np
+
+LONE_FRAME_S = 1 / 15  # a clip of one frame has no interval to measure
+MISSING_AFTER_S = (0.15, 2.0)  # an interval under the first is never missing video, one over the second always is
+ROUNDING_S = 1e-4  # so that fifteen frames at 30 a second are not "over 0.5 s"
+
+
+class Timeline:
+    """A frame lasts until the next one, or for a usual interval where video is missing after it.
+
+    A run is a stretch of frames, `first` up to but not including `stop`, that never spans missing video.
+    """
+
+    def __init__(self, times: np.ndarray) -> None:
+        self.starts = np.maximum.accumulate(np.asarray(times, np.float64))
+        steps = np.diff(self.starts)
+        usual = min(median(steps), MISSING_AFTER_S[1]) if len(steps) else LONE_FRAME_S
+        # Against its neighbours and not the whole clip, since phones lower their frame rate in the dark.
+        padded = np.concatenate([[usual] * 2, steps, [usual] * 2])
+        pairs = np.minimum(padded[:-1], padded[1:])
+        nearby = np.maximum(pairs[: len(steps)], pairs[3:])
+        missing = steps > np.clip(2.5 * nearby, *MISSING_AFTER_S)
+        self.joined = ~missing  # (N-1,) whether each frame runs straight into the next
+        self.durations = np.append(np.where(missing, np.minimum(nearby, usual), steps), usual)[: len(self.starts)]
+        self.ends = self.starts + self.durations
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def runs(self, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`first` and `stop` of each run of true frames."""
+        continues = mask[:-1] & mask[1:] & self.joined
+        opens, closes = mask.copy(), mask.copy()
+        opens[1:] &= ~continues
+        closes[:-1] &= ~continues
+        return opens.nonzero()[0], closes.nonzero()[0] + 1
+
+    def seconds(self, first: np.ndarray, stop: np.ndarray, where: np.ndarray | None = None) -> np.ndarray:
+        """Length of each run, or its integral of `where`."""
+        if where is None:
+            return self.ends[stop - 1] - self.starts[first]
+        totals = np.concatenate([[0], np.cumsum(self.durations * where)])
+        return totals[stop] - totals[first]
+
+    def mask(self, first: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        edges = np.bincount(first, minlength=len(self) + 1) - np.bincount(stop, minlength=len(self) + 1)
+        return edges.cumsum()[:-1] > 0
+
+    def edges(self, values: np.ndarray, first: np.ndarray, stop: np.ndarray, missing: float) -> list[np.ndarray]:
+        """The values just before and just after each run; `missing` where there is no video."""
+        before = np.concatenate([[missing], np.where(self.joined, values[:-1], missing)])
+        after = np.concatenate([np.where(self.joined, values[1:], missing), [missing]])
+        return [before[first], after[stop - 1]]
+
+    def bridged(self, mask: np.ndarray, longest_s: float, across: np.ndarray | None = None) -> np.ndarray:
+        """`mask` with its brief interruptions filled; with `across`, only those made of such frames."""
+        first, stop = self.runs(~mask if across is None else across & ~mask)
+        before, after = self.edges(mask, first, stop, False)
+        fill = before & after & (self.seconds(first, stop) <= longest_s + ROUNDING_S)
+        return mask | self.mask(first[fill], stop[fill])
+
+    def frames_between(self, start_s: float, end_s: float) -> tuple[int, int]:
+        """`first` and `stop` of the frames whose middles lie in a span; of the nearest frame if none does."""
+        first, stop = (self._frame_from(seconds) for seconds in (start_s, end_s))
+        first = min(first, len(self) - 1)
+        return first, max(stop, first + 1)
+
+    def _frame_from(self, seconds: float) -> int:
+        frame = max(int(np.searchsorted(self.starts, seconds, "right")) - 1, 0)
+        return frame + int(seconds > self.starts[frame] + self.durations[frame] / 2)
+
+
+def median(values: np.ndarray) -> float:
+    """The upper median. NumPy's own spends longer on checks than a short clip's data takes."""
+    return float(np.partition(values, len(values) // 2)[len(values) // 2])

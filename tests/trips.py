@@ -1,0 +1,77 @@
+"""Made-up drivers' signals, for tests of events and of what is built on them."""
+
+import numpy as np
+
+from gpuface.columns import FRAME_COLUMNS, GAP_CONFIDENCES, GAPS, HEAD_COLUMNS, LANDMARK_X, LANDMARK_Y
+
+EYES = GAPS[:2]
+
+
+class Trip:
+    """A driver who faces the road with open eyes and a shut mouth, until told otherwise."""
+
+    def __init__(self, seconds=20, fps=15, forward=(-20, 10), open_gap=0.1, noise=1.0, seed=0):
+        self.times = np.arange(round(seconds * fps)) / fps
+        self.noise, self.seed = noise, seed
+        start = dict(zip(GAPS, (open_gap, open_gap, 0), strict=True)) | {"yaw": forward[0], "pitch": forward[1]}
+        start |= {"roll": 0, "head_x": 50, "head_y": 30, "head_w": 60, "head_h": 70, "interocular_px": 30}
+        start |= {name: 55 + 5 * (i % 10) for i, name in enumerate(LANDMARK_X)}
+        start |= {name: 40 + 8 * (i // 10) for i, name in enumerate(LANDMARK_Y)}
+        self.values = {name: np.full(len(self.times), start.get(name, 0.9), np.float32) for name in FRAME_COLUMNS[2:]}
+        self.values["head_source"] = np.ones(len(self.times), np.int8)
+        self.kept = np.ones(len(self.times), bool)
+
+    def during(self, start, end):
+        return (self.times >= start - 1e-9) & (self.times < end - 1e-9)
+
+    def move(self, names, start, end, to, ramp):
+        """Reach `to` in `ramp` seconds and come back; half way there at `start` and at `end`."""
+        share = (np.minimum(self.times - start, end - self.times) / ramp + 0.5).clip(0, 1)
+        for name in names:
+            self.values[name] += (share * (to - self.values[name])).astype(np.float32)
+        return self
+
+    def close_eyes(self, start, end, to=0.0):
+        return self.move(EYES, start, end, to, 0.08)
+
+    def open_mouth(self, start, end, to=0.6, ramp=0.5):
+        return self.move(["mouth_gap"], start, end, to, ramp)
+
+    def talk(self, start, end, widest=0.27):
+        self.values["mouth_gap"] += self.during(start, end) * widest * np.abs(np.sin(9 * self.times))
+        return self
+
+    def turn(self, start, end, **angles):
+        for name, to in angles.items():
+            self.move([name], start, end, to, 0.25)
+        return self
+
+    def set(self, names, start, end, to=np.nan):
+        for name in names:
+            self.values[name][self.during(start, end)] = to
+        return self
+
+    def lose_face(self, start, end):
+        return self.set({*self.values} - {*HEAD_COLUMNS}, start, end).set(["head_source"], start, end, 2)
+
+    def lose_head(self, start, end):
+        return self.set({*self.values} - {"head_source"}, start, end).set(["head_source"], start, end, 0)
+
+    def cut(self, start, end):
+        self.kept &= ~self.during(start, end)
+        return self
+
+    def columns(self):
+        random, values = np.random.default_rng(self.seed), dict(self.values)
+        for name, spread in {"yaw": 2, "pitch": 2, **dict.fromkeys(GAPS, 0.01)}.items():
+            values[name] = values[name] + random.normal(0, spread * self.noise, len(self.times)).astype(np.float32)
+        for gap, confidence in zip(GAPS, GAP_CONFIDENCES, strict=True):
+            values[gap] = np.maximum(values[gap], 0)
+            values[confidence] = np.where(np.isnan(values[gap]), np.nan, values[confidence])
+        rows = {"frame": np.arange(self.kept.sum()), "time_s": self.times[self.kept]}
+        return rows | {name: column[self.kept] for name, column in values.items()}
+
+
+def eventful_trip(fps=15, seed=0, noise=1.0):
+    trip = Trip(20, fps, seed=seed, noise=noise).close_eyes(2, 2.2).close_eyes(5, 6.5).talk(7, 10)
+    return trip.open_mouth(11, 14).turn(16, 18.5, yaw=35)
