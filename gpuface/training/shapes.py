@@ -15,7 +15,7 @@ MIN_VIEWS = 3
 SHAPES_PER_PERSON = 16
 MIN_BASELINE_DEG = 25  # a point seen over a narrower spread of directions has no usable depth
 HIDDEN_BEYOND_DEG = 95  # between the skin's normal and the direction of the camera
-COMPONENTS = 16
+COMPONENTS = 8  # more than this fit the noise, and fill hidden points worse
 CLOSED_MOUTH = 0.03
 # Expressions drawn together, the share of faces that show them, and their greatest strength.
 _EXPRESSIONS = (
@@ -116,18 +116,20 @@ def aligned(shape: np.ndarray, reference: np.ndarray) -> np.ndarray:
     return turned * np.linalg.norm(target) / np.linalg.norm(source[known]) + reference[known].mean(0)
 
 
-def fill_and_denoise(
-    shapes: np.ndarray, start: np.ndarray, components: int = COMPONENTS, rounds: int = 30
-) -> np.ndarray:
-    """EM for PCA: `shapes` (N, 68, 3) within their main components, with NaN filled, beginning from `start`."""
+def fill_and_denoise(shapes: np.ndarray, start: np.ndarray, rounds: int = 30) -> np.ndarray:
+    """EM for probabilistic PCA: `shapes` (N, 68, 3) with less noise and with NaN filled, beginning from `start`."""
     flat = shapes.reshape(len(shapes), -1)
+    known = np.isfinite(flat)
     model = np.broadcast_to(start.ravel(), flat.shape)
-    for step in range(rounds):
-        filled = np.where(np.isnan(flat), model, flat)
+    for _ in range(rounds):
+        filled = np.where(known, flat, model)
         mean = filled.mean(0)
-        # Taking in the components gradually keeps the first, poor guesses from becoming components of their own.
-        basis = np.linalg.svd(filled - mean, full_matrices=False).Vh[: min(step, components)]
-        model = mean + (filled - mean) @ basis.T @ basis
+        _, spread, axes = np.linalg.svd((filled - mean) / len(flat) ** 0.5, full_matrices=False)
+        noise = (spread[COMPONENTS:] ** 2).sum() / (len(mean) - COMPONENTS) + 1e-9
+        modes = axes[:COMPONENTS] * np.sqrt(np.maximum(spread[:COMPONENTS, None] ** 2 - noise, 0))  # (K, 204)
+        observed = modes * known[:, None]  # (N, K, 204)
+        normal = observed @ modes.T + noise * np.eye(len(modes))
+        model = mean + np.linalg.solve(normal, observed @ (filled - mean)[..., None])[..., 0] @ modes
     return model.reshape(shapes.shape)
 
 
