@@ -1,14 +1,24 @@
 """Labelled faces and face-free photos, read into memory."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import torch
 
 from gpuface.columns import ANGLES, GAPS
+from gpuface.errors import GpufaceError
+from gpuface.pictures import PICTURE_SUFFIXES, decode_picture, read_picture
+from gpuface.resources import MODEL
+from gpuface.training import pts
+
+BACKGROUND_PX = 256  # longer side
 
 
 @dataclass(frozen=True)
@@ -33,23 +43,84 @@ class Corpus:
         )
 
 
-def load_corpus(folder: Path) -> Corpus:
-    tables = [pq.read_table(path) for path in sorted(folder.glob("*.parquet"))]
-    faces = pa.concat_tables([t for t in tables if "landmarks" in t.column_names], promote_options="permissive")
+class _Face(NamedTuple):
+    image: np.ndarray
+    landmarks: np.ndarray
+    interocular: float
+    angles: np.ndarray
+    gaps: np.ndarray
+    fine: bool = True
+    person: int = -1
 
-    def pictures(table: pa.Table) -> list[np.ndarray]:
-        return [cv2.imdecode(np.frombuffer(b, np.uint8), cv2.IMREAD_GRAYSCALE) for b in table["image"].to_pylist()]
 
-    def numbers(names: tuple[str, ...]) -> np.ndarray:
-        return np.stack([faces[name].to_numpy() for name in names], 1).astype(np.float32)
+def load_corpus(folder: Path, exemplars: torch.Tensor | None = None) -> Corpus:
+    """Parquet tables in `folder`, pictures with .pts files anywhere below it, and photos in its `backgrounds`.
 
-    return Corpus(
-        pictures(faces),
-        np.stack(faces["landmarks"].to_numpy()).reshape(-1, 68, 2).astype(np.float32),
-        numbers(("interocular_px",))[:, 0],
-        numbers(ANGLES),
-        numbers(GAPS),
-        faces["landmarks_fine"].to_numpy(),
-        faces["person"].fill_null(-1).to_numpy().astype(np.int64),
-        [picture for t in tables if "landmarks" not in t.column_names for picture in pictures(t)],
-    )
+    The pose of a .pts face is that of the 3D `exemplars` (E, 68, 3) that fit it best: by default the shipped model's.
+    """
+    if not folder.is_dir():
+        raise GpufaceError(f"{folder} is not a folder of labelled faces")
+    # Hidden files include the "._name.pts" that macOS leaves on other systems' disks.
+    files = [p for p in sorted(folder.rglob("*")) if not any(n.startswith(".") for n in p.relative_to(folder).parts)]
+    faces: list[_Face] = []
+    backgrounds: list[np.ndarray] = []
+    for path in files:
+        if path.parent == folder and path.suffix.lower() == ".parquet":
+            try:
+                table = pq.read_table(path)
+                images = [decode_picture(b, f"{path}, row {i + 1},") for i, b in enumerate(table["image"].to_pylist())]
+                if path.name.lower().startswith("background"):
+                    backgrounds += images
+                else:
+                    faces += _table_faces(table, images)
+            except (pa.ArrowException, KeyError, TypeError, ValueError) as error:
+                raise GpufaceError(f"{path} is not a table of faces or backgrounds: {error}") from None
+        elif path.relative_to(folder).parts[0].lower() == "backgrounds" and path.suffix.lower() in PICTURE_SUFFIXES:
+            photo = read_picture(path)
+            scale = min(BACKGROUND_PX / max(photo.shape), 1)
+            backgrounds.append(cv2.resize(photo, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA))
+    faces += _pts_faces(files, exemplars)
+    if not faces:
+        raise GpufaceError(f"{folder} has no labelled faces: it needs pictures with .pts files, or Parquet tables")
+    pictures, *measures, fine, person = zip(*faces, strict=True)
+    landmarks, interocular, angles, gaps = (np.array(values, np.float32) for values in measures)
+    return Corpus(list(pictures), landmarks, interocular, angles, gaps, np.array(fine), np.array(person), backgrounds)
+
+
+def _table_faces(table: pa.Table, images: list[np.ndarray]) -> Iterator[_Face]:
+    def numbers(*names: str) -> np.ndarray:
+        return np.stack([table[name].to_numpy() for name in names], 1).astype(np.float32)
+
+    def optional(name: str, default: bool | int) -> list:
+        return table[name].fill_null(default).to_pylist() if name in table.column_names else [default] * len(table)
+
+    landmarks = np.stack(table["landmarks"].to_numpy()).reshape(len(table), 68, 2)
+    interocular, angles = numbers("interocular_px")[:, 0], numbers(*ANGLES)
+    whole = np.isfinite(landmarks).all((1, 2)) & np.isfinite(angles).all(1) & (interocular > 0)
+    if not whole.all():
+        raise ValueError(f"row {whole.argmin() + 1} lacks a landmark, an angle or interocular_px")
+    fine, person = optional("landmarks_fine", True), optional("person", -1)
+    return map(_Face, images, landmarks, interocular, angles, numbers(*GAPS), fine, person)
+
+
+def _pts_faces(files: list[Path], exemplars: torch.Tensor | None) -> Iterator[_Face]:
+    pictures: dict[tuple[Path, str], list[Path]] = {}
+    for path in files:
+        if path.suffix.lower() in PICTURE_SUFFIXES:
+            for name in (path.stem, path.name):
+                pictures.setdefault((path.parent, name.lower()), []).append(path)
+    for path in files:
+        if path.suffix.lower() != ".pts":
+            continue
+        if exemplars is None:
+            from gpuface.model import load_model
+
+            exemplars = load_model(MODEL).exemplars
+        # A group photo's faces are labelled in photo_1.pts, photo_2.pts and so on.
+        stem = path.stem.lower()
+        found = pictures.get((path.parent, stem)) or pictures.get((path.parent, re.sub(r"_\d+$", "", stem)), [])
+        if len(found) != 1:
+            raise GpufaceError(f"{path} needs one picture of the same name beside it, but has {len(found)}")
+        angles, interocular, landmarks = pts.fit_face(pts.read_pts(path), exemplars, path)
+        gaps = pts.trusted_gaps(landmarks, interocular, angles[0])
+        yield _Face(*pts.cut_face(read_picture(found[0]), landmarks, interocular, path), angles, gaps)

@@ -1,0 +1,150 @@
+import cv2
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuface.columns import ANGLES, GAPS
+from gpuface.errors import GpufaceError
+from gpuface.geometry import MIRRORED, rotation_from_angles
+from gpuface.rendering.head import load_head
+from gpuface.resources import MODEL
+from gpuface.training import pts
+from gpuface.training.corpus import load_corpus
+from gpuface.training.shapes import ict_shapes, normalised
+
+HEAD = load_head()
+MEAN = normalised(HEAD.landmarks)
+EXEMPLARS = torch.from_numpy(normalised(ict_shapes(HEAD, MEAN, 200, np.random.default_rng(0)))).float()
+
+
+def face(angles=(0, 0, 0), interocular=120, centre=(400, 300)):
+    rotation = rotation_from_angles(torch.tensor(angles, dtype=torch.float32)).numpy()
+    return (interocular * MEAN @ rotation[:2].T + centre).astype(np.float32)
+
+
+def pts_text(points, line="{:.3f} {:.3f}"):
+    return "version: 1\nn_points:  68\n{\n" + "\n".join(line.format(*point) for point in points + 1) + "\n}\n"
+
+
+def save(folder, points, picture="a.png", labels="a.pts"):
+    folder.mkdir(parents=True, exist_ok=True)
+    rows, columns = np.mgrid[:600, :800]
+    spot = 255 * np.exp(-((columns - points[30, 0]) ** 2 + (rows - points[30, 1]) ** 2) / 100)
+    (folder / picture).write_bytes(cv2.imencode(".png", spot.round().astype(np.uint8))[1])
+    (folder / labels).write_text(pts_text(points))
+
+
+@given(st.floats(-80, 80), st.floats(-30, 30), st.floats(-60, 60))
+def test_pose_and_size_follow_from_the_points(yaw, pitch, roll):
+    points = face((yaw, pitch, roll))
+    angles, interocular, landmarks = pts.fit_face(points, EXEMPLARS, "a.pts")
+    assert angles == pytest.approx([yaw, pitch, roll], abs=3)
+    assert interocular == pytest.approx(120, rel=0.04)
+    assert np.abs(landmarks - points).max() < 10
+
+
+def test_a_jaw_marked_on_the_outline_goes_back_to_the_bone():
+    points = face((40, 0, 0))
+    marked = points.copy()
+    marked[:7, 0] -= 30
+    assert np.abs(pts.fit_face(marked, EXEMPLARS, "a.pts")[2] - points).max() < 8
+
+
+@pytest.mark.parametrize("interocular", [30, 97, 120])
+def test_large_photos_are_cut_and_reduced_with_their_landmarks(tmp_path, interocular):
+    save(tmp_path / "day/one", face((45, 5, -10), interocular), "IMG.PNG", "img.PTS")
+    (tmp_path / "day/._img.pts").write_bytes(b"\0\5")
+    (tmp_path / "Backgrounds").mkdir()
+    cv2.imwrite(str(tmp_path / "Backgrounds/wall.jpg"), np.zeros((512, 1024, 3), np.uint8))
+    corpus = load_corpus(tmp_path, EXEMPLARS)
+    assert len(corpus) == 1 and [photo.shape for photo in corpus.backgrounds] == [(128, 256)]
+    assert corpus.interocular[0] == pytest.approx(min(interocular, 40), rel=0.04)
+    assert max(corpus.images[0].shape) <= 161
+    spot = cv2.moments(corpus.images[0])
+    assert corpus.landmarks[0, 30] == pytest.approx(np.array([spot["m10"], spot["m01"]]) / spot["m00"], abs=0.05)
+    assert corpus.gaps[0] == pytest.approx([np.nan, 0.127, 0.01], abs=0.015, nan_ok=True)
+
+
+def test_a_group_photo_has_one_file_for_each_face(tmp_path):
+    save(tmp_path, face(centre=(200, 300)), "group.jpg", "group_1.pts")
+    save(tmp_path, face((20, 0, 0)), "group.jpg", "group_2.pts")
+    assert load_corpus(tmp_path, EXEMPLARS).angles[:, 0] == pytest.approx([0, 20], abs=2)
+
+
+@pytest.mark.parametrize(
+    "retype",
+    [
+        lambda p: "\ufeff" + pts_text(p).replace("\n", "\r\n\r\n"),
+        lambda p: pts_text(p, "  {:.3f}\t{:.3f}  ").upper(),
+        lambda p: pts_text(p, "{:.3f},{:.3f}"),
+        lambda p: pts_text(p, "{:.3f}, {:.3f},"),
+        lambda p: pts_text(p, "{:.3f};{:.3f}").replace(".", ","),
+        lambda p: pts_text(p).replace(".", ","),
+        lambda p: pts_text(p, "{:e} {:e}").partition("{")[2].rstrip("}\n"),
+    ],
+)
+def test_pts_files_as_people_save_them(tmp_path, retype):
+    (tmp_path / "a.pts").write_bytes(retype(face()).encode())
+    assert pts.read_pts(tmp_path / "a.pts") == pytest.approx(face(), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (pts_text(face()[:49]), "has 49 points"),
+        ("", "has 0 points"),
+        (pts_text(face()).replace("\n}", "\n1 nan"), "line 72"),
+        (pts_text(face(), "{:.1f} {:.1f} 0"), "line 4"),
+        (pts_text(face() / 800), "must be in pixels"),
+        (pts_text(face() * 0), "must be in pixels"),
+        (pts_text(face() * 3), "outside their picture of 800×600"),
+        (pts_text(face()[list(MIRRORED)]), "iBUG order"),
+        (pts_text(np.random.default_rng(0).permutation(face())), "iBUG order"),
+    ],
+    ids=range(9),
+)
+def test_bad_points_are_named(tmp_path, text, message):
+    save(tmp_path, face())
+    (tmp_path / "a.pts").write_text(text)
+    with pytest.raises(GpufaceError, match=rf"a\.pts.*{message}"):
+        load_corpus(tmp_path, EXEMPLARS)
+
+
+def test_missing_and_damaged_files_are_named(tmp_path):
+    def fails(message, folder=tmp_path):
+        with pytest.raises(GpufaceError, match=message):
+            load_corpus(folder, EXEMPLARS)
+
+    fails("not a folder", tmp_path / "nowhere")
+    fails("no labelled faces")
+    save(tmp_path, face(), "b.png")
+    fails("needs one picture")
+    (tmp_path / "a.jpg").write_bytes(b"")
+    fails(r"a\.jpg is damaged")
+    (tmp_path / "faces.parquet").write_text("no")
+    fails(r"faces\.parquet is not a table")
+
+
+def test_tables_and_pts_files_add_up(tmp_path):
+    image = cv2.imencode(".jpg", np.zeros((96, 96), np.uint8))[1].tobytes()
+    row = {"image": image, "landmarks": face().ravel().tolist(), "interocular_px": 36.0}
+    row |= dict.fromkeys(ANGLES, 7.0) | dict.fromkeys(GAPS, 0.1)
+    pq.write_table(pa.Table.from_pylist([row, row | {"mouth_gap": None}]), tmp_path / "faces.parquet")
+    pq.write_table(pa.Table.from_pylist([{"image": image}]), tmp_path / "backgrounds.parquet")
+    save(tmp_path, face())
+    corpus = load_corpus(tmp_path, EXEMPLARS)
+    assert corpus.angles[:, 0] == pytest.approx([7, 7, 0], abs=1) and len(corpus.backgrounds) == 1
+    assert np.isnan(corpus.subset(np.array([1])).gaps[0, 2]) and (corpus.person == -1).all()
+    pq.write_table(pa.Table.from_pylist([row, row | {"yaw": None}]), tmp_path / "faces.parquet")
+    with pytest.raises(GpufaceError, match="row 2 lacks"):
+        load_corpus(tmp_path, EXEMPLARS)
+
+
+@pytest.mark.skipif(not MODEL.exists(), reason="needs the shipped model")
+def test_the_shipped_exemplars_are_the_default(tmp_path):
+    save(tmp_path, face((25, 0, 10)))
+    assert load_corpus(tmp_path).angles[0] == pytest.approx([25, 0, 10], abs=7)
