@@ -1,0 +1,128 @@
+"""Opening a local video file, and naming the cause when that fails."""
+
+import os
+import stat
+from pathlib import Path
+from typing import BinaryIO
+
+import av
+from av.codec.hwaccel import HWAccel
+from av.container import InputContainer
+from av.stream import Disposition
+from av.video.stream import VideoStream
+
+from gpuface.errors import VideoError
+
+MAX_PIXELS = 40_000_000  # 8K has 35 million
+
+# Formats that hold their own data. Playlists, concat scripts and image sequences name other files or hosts.
+# The sound formats are here so that such a file is called what it is.
+FORMATS = (
+    "mov,matroska,avi,mpegts,mpeg,asf,flv,ogg,mxf,nut,rm,wtv,dv,dhav,ifv,ivf,gif,yuv4mpegpipe,"
+    "h264,hevc,h263,m4v,mpegvideo,vc1,obu,mjpeg,jpeg_pipe,mpjpeg,wav,mp3,aac,flac"
+)
+_OPTIONS = {
+    "protocol_whitelist": "file",
+    "format_whitelist": FORMATS,
+    "fflags": "+sortdts",  # read an AVI by its index: counting chunks would shift every time after a damaged one
+}
+_ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
+
+
+def open_stream(path: Path, hwaccel: HWAccel | None = None) -> tuple[InputContainer, VideoStream]:
+    """The file and its largest video stream, set to decode on the calling thread."""
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):  # a pipe would block for ever
+            raise VideoError("not a regular file")
+        try:
+            container = av.open(
+                str(path.absolute()),  # FFmpeg reads a relative name with a colon as a URL
+                container_options=_OPTIONS,
+                metadata_errors="ignore",
+                hwaccel=hwaccel,
+            )
+        except av.FFmpegError as error:
+            if hwaccel:
+                raise VideoError(f"NVDEC did not start: {error.strerror}") from None
+            raise VideoError(_why_unreadable(path, error)) from None
+    except OSError as error:
+        raise VideoError(f"cannot read the file: {error.strerror}") from None
+    try:
+        return container, _main_stream(container)
+    except VideoError:
+        container.close()
+        raise
+
+
+def check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise VideoError(f"frames of {width}×{height} are over the limit of {MAX_PIXELS // 10**6} million pixels")
+
+
+def _main_stream(container: InputContainer) -> VideoStream:
+    streams = [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
+    if not streams:
+        raise VideoError("no video stream" + (", only audio" if container.streams.audio else ""))
+    streams = [stream for stream in streams if stream.codec_context]
+    if not streams:
+        raise VideoError("the video's codec is unknown")
+    stream = max(streams, key=lambda stream: stream.width * stream.height)
+    check_size(stream.width, stream.height)
+    stream.codec_context.thread_count = 1  # parallel work comes from processes; threads only cost more per frame
+    stream.codec_context.options["max_pixels"] = str(2 * MAX_PIXELS)  # for sizes that the header does not tell
+    return stream
+
+
+def _why_unreadable(path: Path, error: av.FFmpegError) -> str:
+    with path.open("rb") as file:
+        head = file.read(4096)
+    if not head:
+        return "the file is empty"
+    if head[4:8] in (b"ftyp", b"mdat", b"wide"):
+        return "the MP4 index (moov atom) is missing or damaged, as when a recording or a copy is cut short"
+    if any(mark in head for mark in (b"#EXTM3U", b"ffconcat", b"<MPD")):
+        return "a playlist, not a video: only the file itself is ever read"
+    return f"not a video in a known format ({error.strerror})"
+
+
+def missing_bytes(path: Path, container: InputContainer, stream: VideoStream) -> int:
+    """By how much the file is shorter than its own structure says; negative if longer, 0 if it does not say."""
+    kind = format_of(container)
+    with path.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        head = file.read(4096)
+        if kind == "mov" and len(stream.index_entries):
+            last = stream.index_entries[len(stream.index_entries) - 1]
+            return max(0, last.pos + last.size - size)
+        if kind == "avi":
+            return max(0, _riff_end(file) - size)
+        if kind == "matroska":
+            return (_segment_end(head) or size) - size
+        if kind == "asf" and (at := head.find(_ASF_FILE_PROPERTIES)) >= 0:
+            return max(0, int.from_bytes(head[at + 40 : at + 48], "little") - size)
+        if kind == "mpegts" and head[0:1] == head[188:189] == head[376:377] == b"G":
+            return -size % 188
+    return 0
+
+
+def format_of(container: InputContainer) -> str:
+    """FFmpeg's first name for the format: "mov" covers MP4, "matroska" WebM."""
+    return container.format.name.partition(",")[0]
+
+
+def _riff_end(file: BinaryIO) -> int:
+    """An AVI is a row of RIFF chunks of about 1 GB."""
+    end = file.seek(0)
+    while (header := file.read(8))[:4] == b"RIFF" and header[4:] != b"\xff" * 4:  # all ones: written to a pipe
+        end = file.seek(end + 8 + int.from_bytes(header[4:], "little"))
+    return end
+
+
+def _segment_end(head: bytes) -> int | None:
+    at = head.find(b"\x18\x53\x80\x67") + 4
+    if not 4 <= at < len(head) or not head[at]:
+        return None
+    length = 9 - head[at].bit_length()  # EBML: leading zeros count the bytes of the number
+    unknown = (1 << 7 * length) - 1
+    size = int.from_bytes(head[at : at + length]) & unknown
+    return None if size == unknown else at + length + size

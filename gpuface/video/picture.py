@@ -1,0 +1,108 @@
+"""From a decoded frame to what a player shows: 8-bit full-range luma, square pixels, upright."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+from av import VideoFormat, VideoFrame
+from av.video.reformatter import ColorRange
+from av.video.stream import VideoStream
+
+from gpuface.video.container import check_size
+from gpuface.video.view import View
+
+GAIN = 255 / 219  # limited-range luma runs from 16 to 235
+
+
+class Picture(NamedTuple):
+    """Luma at the shown size. The range is widened last, on the view's pixels alone."""
+
+    luma: Any  # uint8 (H, W): an array, or a tensor from a decoder that works on the device
+    limited: bool
+
+    def render(self, view: View, out: np.ndarray | None = None) -> np.ndarray:
+        """The view as a full-range (h, w) array of its own, or written into `out`."""
+        picture = view.apply(self.luma if isinstance(self.luma, np.ndarray) else self.luma.cpu().numpy())
+        if out is None:
+            out = np.empty(view.shape, np.uint8)
+        if self.limited:
+            cv2.addWeighted(picture, GAIN, picture, 0, -16 * GAIN, out)  # over twice as fast as a look-up table
+        else:
+            np.copyto(out, picture)
+        return out
+
+
+@dataclass(frozen=True)
+class Display:
+    """How a stream's frames are shown. The first frame settles the size for the whole clip."""
+
+    stored: tuple[int, int]  # width, height
+    square: tuple[int, int]  # the same in square pixels
+    transposed: bool
+    mirrored: tuple[bool, bool]  # left to right and top to bottom, after transposing
+
+    @classmethod
+    def of(cls, stream: VideoStream, frame: VideoFrame) -> "Display":
+        square = max(1, round(frame.width * (stream.sample_aspect_ratio or 1))), frame.height
+        check_size(*square)
+        matrix = frame.side_data.get("DISPLAYMATRIX")
+        a, b, _, c, d = (1, 0, 0, 0, 1) if matrix is None else np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+        transposed = abs(b) > abs(a)
+        return cls((frame.width, frame.height), square, transposed, (c < 0, b < 0) if transposed else (a < 0, d < 0))
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.square[::-1] if self.transposed else self.square
+
+    @property
+    def as_stored(self) -> bool:
+        return self.stored == self.square and not self.transposed and not any(self.mirrored)
+
+    def show(self, frame: VideoFrame, stream: VideoStream) -> Picture:
+        luma, limited = _luma(frame)
+        if (frame.width, frame.height) != self.stored:
+            check_size(frame.width, frame.height)
+            luma = self._fit(luma, float(stream.codec_context.sample_aspect_ratio or 1))
+        elif self.stored != self.square:
+            luma = cv2.resize(luma, self.square)
+        if self.transposed:
+            luma = cv2.transpose(luma)
+        if any(self.mirrored):
+            luma = cv2.flip(luma, -1 if all(self.mirrored) else int(self.mirrored[0]))
+        return Picture(luma, limited)
+
+    def _fit(self, luma: np.ndarray, pixel_aspect: float) -> np.ndarray:
+        """A frame of a new size fills the old one, between black bars if its shape differs."""
+        width, height = self.square
+        stretch = luma.shape[1] * pixel_aspect / luma.shape[0] / (width / height)
+        if abs(stretch - 1) < 0.03:  # sizes are rounded to whole blocks
+            stretch = 1
+        w, h = max(1, round(width * min(stretch, 1))), max(1, round(height / max(stretch, 1)))
+        luma = cv2.resize(luma, (w, h), interpolation=cv2.INTER_AREA if h < len(luma) else cv2.INTER_LINEAR)
+        left, top = (width - w) // 2, (height - h) // 2
+        return cv2.copyMakeBorder(luma, top, height - h - top, left, width - w - left, cv2.BORDER_CONSTANT)
+
+
+def is_limited(frame: VideoFrame) -> bool:
+    if frame.color_range == ColorRange.UNSPECIFIED:
+        return not frame.format.name.startswith(("yuvj", "gray"))
+    return frame.color_range == ColorRange.MPEG
+
+
+def _luma(frame: VideoFrame) -> tuple[np.ndarray, bool]:
+    """The frame's own memory where that holds 8-bit luma, and whether its range is limited."""
+    bits, plane = _plane_bits(frame.format.name), frame.planes[0]
+    if not bits or plane.line_size < 0:
+        return frame.to_ndarray(format="gray", dst_color_range=ColorRange.JPEG, threads=1), False
+    depth = 1 if bits == 8 else 2
+    luma: np.ndarray = np.ndarray((frame.height, frame.width), f"<u{depth}", plane, 0, (plane.line_size, depth))
+    return luma if bits == 8 else cv2.convertScaleAbs(luma, alpha=2 ** (8 - bits)), is_limited(frame)
+
+
+@cache
+def _plane_bits(name: str) -> int:
+    """Depth of the first plane if it is plain luma, else 0."""
+    bits = VideoFormat(name).components[0].bits
+    return bits if name.startswith(("yuv", "gray", "nv1", "nv2")) and not name.endswith("be") and bits <= 16 else 0

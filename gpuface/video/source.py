@@ -1,0 +1,148 @@
+"""What a file holds, and its decoded frames with their times, from the start or from any time."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
+
+import av
+from av import Packet, VideoFrame
+
+from gpuface.errors import VideoError
+from gpuface.video.clock import REORDER_FRAMES, Clock
+from gpuface.video.container import missing_bytes
+from gpuface.video.picture import Display, Picture
+from gpuface.video.reader import Reader
+
+PROBE_PACKETS = 32
+MAX_KEY_GAP_S = 120  # with key frames farther apart, a part would mostly decode what other parts do
+
+Stamped = Iterator[tuple[float, VideoFrame]]
+Pictures = Generator[tuple[float, Picture], None, None]
+
+
+class Source:
+    """Opening decodes the first frame, which alone tells the shown size and the clock's origin."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._first: Reader | None = Reader(path)  # paused after that frame, for the first pass to go on with
+        try:
+            self._inspect(self._first)
+        except BaseException:
+            self.close()
+            raise
+
+    def _inspect(self, reader: Reader) -> None:
+        stream, container = reader.stream, reader.container
+        missing = missing_bytes(self.path, container, stream)
+        self.format, self.codec = reader.format, reader.codec.name
+        self.damage = f"the file is cut short: at least {missing:,} bytes are missing" if missing > 0 else None
+
+        packets = reader.packets()
+        probed = list(islice(packets, PROBE_PACKETS))
+        rates = [float(rate) for rate in (stream.guessed_rate, stream.average_rate) if rate and rate > 0]
+        ticks_per_s = float(1 / stream.time_base) if stream.time_base else float(av.time_base)
+        self.clock = Clock.measure([packet.pts for packet in probed], ticks_per_s, rates, reader.codec.has_b_frames)
+        stores_no_times = self.format in ("avi", "asf")
+        if stores_no_times and reader.codec.codec.reorder:
+            self.clock = replace(self.clock, scrambled=True)
+        # There, a frame's time is known only from the B-frames that follow it in the file, so not at a cut.
+        self._unplaced = reader.codec.reorder_depth if stores_no_times and self.damage else 0
+        self.seekable = False
+
+        stamped = self._stamped(reader, chain(probed, packets))
+        first = next(stamped, None)
+        if first is None:
+            raise VideoError("no frame can be decoded" + (f": {self.damage}" if self.damage else ""))
+        self._rest = chain([first], stamped)
+        self.clock = replace(self.clock, origin=first[0])
+        self.display = Display.of(stream, first[1])
+        self.pixel_format = first[1].format.name
+        self.colorspace = first[1].colorspace
+
+        self.fps, self.duration_s = self.clock.fps, None
+        if not self.clock.counted:
+            self.duration_s = (stream.duration or 0) / ticks_per_s or (container.duration or 0) / av.time_base or None
+            if self.format == "mov" and stream.average_rate:  # from every frame's time, so right for a variable rate
+                self.fps = float(stream.average_rate)
+        self.seekable = not missing and not self.clock.counted and self._is_indexed(reader)
+
+    def _is_indexed(self, reader: Reader) -> bool:
+        """MPEG streams have no index and their clock may restart anywhere, so a time does not name one frame."""
+        index = reader.stream.index_entries
+        if not self.duration_s or self.format not in ("mov", "avi", "matroska"):
+            return False
+        if self.format == "matroska":  # its index is read at the first seek
+            return True
+        if not len(index) or self.clock.seconds(index[len(index) - 1].timestamp) < 0.9 * self.duration_s - 1:
+            return False
+        middle = self.clock.origin + self.duration_s / 2 * self.clock.ticks_per_s
+        key = index[max(0, index.search_timestamp(int(middle)))]
+        return middle - key.timestamp < MAX_KEY_GAP_S * self.clock.ticks_per_s
+
+    def close(self) -> None:
+        if self._first:
+            self._first.container.close()
+        self._first, self._rest = None, chain()
+
+    def pictures(self, start_s: float = 0.0, stop_s: float = math.inf) -> Pictures:
+        return self.read(start_s, stop_s, None, self.display.show)
+
+    def read(
+        self, start_s: float, stop_s: float, new_reader: Callable[[], Reader] | None, show: Callable[..., Picture]
+    ) -> Pictures:
+        """Frames with start_s <= time < stop_s, each through `show(frame, stream)`."""
+        reader, stamped = self._start(start_s, new_reader)
+        with reader:
+            for stamp, frame in stamped:
+                self._report(reader)
+                time_s = self.clock.seconds(stamp)
+                if time_s >= stop_s:
+                    return
+                if time_s >= start_s:
+                    yield time_s, show(frame, reader.stream)
+            self._report(reader)
+
+    def _report(self, reader: Reader) -> None:
+        if reader.fault and not self.damage:
+            self.damage = reader.fault.describe(self.clock)
+
+    def _start(self, start_s: float, new_reader: Callable[[], Reader] | None) -> tuple[Reader, Stamped]:
+        """A pass that is in step with one from the first frame by the time it reaches `start_s`."""
+        lead_s = (2 * REORDER_FRAMES if self.clock.scrambled else 2) / self.clock.fps
+        target_s, back_s = start_s - lead_s, 1.0
+        while self.seekable and 0 < target_s < math.inf:
+            reader = new_reader() if new_reader else Reader(self.path)
+            if reader.seek(self.clock.origin + target_s * self.clock.ticks_per_s):
+                stamped = self._stamped(reader, reader.packets())
+                first = next(stamped, None)
+                # An open GOP's leading frames need the GOP before, and so does a damaged key frame.
+                whole = first and first[1].key_frame and not first[1].is_corrupt
+                if first and whole and self.clock.seconds(first[0]) <= start_s - lead_s:
+                    reader.fault = None  # so far only what the seek cut off, or what belongs to an earlier part
+                    return reader, chain([first], stamped)
+            reader.container.close()
+            target_s, back_s = target_s - back_s, 2 * back_s
+        if self._first and not new_reader:
+            paused, self._first, self._rest = (self._first, self._rest), None, chain()
+            return paused
+        reader = new_reader() if new_reader else Reader(self.path)
+        return reader, self._stamped(reader, reader.packets())
+
+    def _stamped(self, reader: Reader, packets: Iterable[Packet]) -> Stamped:
+        def on_jump(stamp: float) -> None:
+            if self.format not in ("mpegts", "mpeg"):  # joining recordings end to end is normal for these alone
+                reader.note("the clock jumps back", stamp)
+
+        stamped = self.clock.stamp(reader.decode(packets), on_jump)
+        return _all_but_last(stamped, self._unplaced) if self._unplaced else stamped
+
+
+def _all_but_last(stamped: Stamped, count: int) -> Stamped:
+    held = deque(islice(stamped, count))
+    for item in stamped:
+        held.append(item)
+        yield held.popleft()
