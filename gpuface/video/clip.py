@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ import numpy as np
 from gpuface.errors import VideoError
 from gpuface.video.picture import Picture
 from gpuface.video.reader import Reader
+from gpuface.video.routes import check_name, choose, fallback_reason
 from gpuface.video.sampling import after_key_frames, find_key_frames, spread
 from gpuface.video.source import Source
 from gpuface.video.view import View
@@ -40,8 +41,18 @@ class Video:
         self.path = source.path
         self._source = source
         self._kept: list[tuple[float, Picture]] | None = None
+        self._may_fall_back = decoder == "auto"
+        self._decoder, reason = choose(source, decoder, device)
         count = round(source.duration_s * source.fps) if source.duration_s else None
-        self.info = VideoInfo(*source.display.size, source.fps, source.duration_s, count, "pyav", "", source.seekable)
+        self.info = VideoInfo(
+            *source.display.size,
+            source.fps,
+            source.duration_s,
+            count,
+            self._decoder.name,
+            reason,
+            self._decoder.seekable,
+        )
 
     def __enter__(self) -> "Video":
         return self
@@ -77,9 +88,25 @@ class Video:
 
     def pictures(self, start_s: float, stop_s: float) -> Iterator[tuple[float, Picture]]:
         """As `frames`, but before any pixel is copied."""
+        if self._decoder is not self._source:
+            return self._with_fallback(start_s, stop_s)
         if self._kept is not None:
             return (item for item in self._kept if start_s <= item[0] < stop_s)
         return self._source.pictures(start_s, stop_s)
+
+    def _with_fallback(self, start_s: float, stop_s: float) -> Iterator[tuple[float, Picture]]:
+        """Where the decoder that `auto` chose goes wrong, PyAV takes over with the next frame."""
+        try:
+            for time_s, picture in self._decoder.pictures(start_s, stop_s):
+                start_s = math.nextafter(time_s, math.inf)
+                yield time_s, picture
+        except VideoError as error:
+            if not self._may_fall_back:
+                raise
+            reason = f"from {start_s:.1f} s, {fallback_reason(error)}"
+            self._decoder = self._source
+            self.info = replace(self.info, decoder=self._source.name, decoder_reason=reason)
+            yield from self._source.pictures(start_s, stop_s)
 
     def sample(self, count: int) -> Iterator[tuple[float, np.ndarray]]:
         """One to `count` shown frames spread over the clip; the same ones whatever the decoder."""
@@ -114,5 +141,11 @@ class Video:
 
 
 def open_video(path: str | Path, decoder: str = "auto", device: "str | torch.device" = "cpu") -> Video:
-    """Open a local file, or raise VideoError with one line that names the cause."""
-    return Video(Source(Path(path)), decoder, str(device))
+    """Open a local file, or raise VideoError with one line that names the cause. `decoder` is one of DECODERS."""
+    check_name(decoder)
+    source = Source(Path(path))
+    try:
+        return Video(source, decoder, str(device))
+    except BaseException:
+        source.close()
+        raise

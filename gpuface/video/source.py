@@ -13,7 +13,7 @@ from av import Packet, VideoFrame
 from gpuface.errors import VideoError
 from gpuface.video.clock import REORDER_FRAMES, Clock
 from gpuface.video.container import missing_bytes
-from gpuface.video.picture import Display, Picture
+from gpuface.video.picture import Display, Picture, is_limited
 from gpuface.video.reader import Reader
 
 PROBE_PACKETS = 32
@@ -25,6 +25,8 @@ Pictures = Generator[tuple[float, Picture], None, None]
 
 class Source:
     """Opening decodes the first frame, which alone tells the shown size and the clock's origin."""
+
+    name = "pyav"
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -38,7 +40,7 @@ class Source:
     def _inspect(self, reader: Reader) -> None:
         stream, container = reader.stream, reader.container
         missing = missing_bytes(self.path, container, stream)
-        self.format, self.codec = reader.format, reader.codec.name
+        self.format, self.codec = reader.format, reader.codec.codec.canonical_name
         self.damage = f"the file is cut short: at least {missing:,} bytes are missing" if missing > 0 else None
 
         packets = reader.packets()
@@ -60,8 +62,8 @@ class Source:
         self._rest = chain([first], stamped)
         self.clock = replace(self.clock, origin=first[0])
         self.display = Display.of(stream, first[1])
-        self.pixel_format = first[1].format.name
-        self.colorspace = first[1].colorspace
+        self.pixel_format, self.colorspace = first[1].format.name, first[1].colorspace
+        self.limited = is_limited(first[1])
 
         self.fps, self.duration_s = self.clock.fps, None
         if not self.clock.counted:
@@ -82,6 +84,16 @@ class Source:
         middle = self.clock.origin + self.duration_s / 2 * self.clock.ticks_per_s
         key = index[max(0, index.search_timestamp(int(middle)))]
         return middle - key.timestamp < MAX_KEY_GAP_S * self.clock.ticks_per_s
+
+    def not_plain(self, codecs: tuple[str, ...]) -> str | None:
+        """What, if anything, sets the clip apart from the ordinary kind that the other decoders are trusted with."""
+        if self.codec not in codecs:
+            return f"its codec is {self.codec}, not {' or '.join(codecs)}"
+        if self.pixel_format not in ("yuv420p", "yuvj420p"):
+            return f"its pixels are {self.pixel_format}, not 8-bit 4:2:0"
+        if not self.display.as_stored:
+            return "it is stored turned, mirrored or in pixels that are not square"
+        return self.damage
 
     def close(self) -> None:
         if self._first:

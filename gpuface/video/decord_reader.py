@@ -1,0 +1,132 @@
+"""Decord, held to what PyAV finds in the file.
+
+Left alone, Decord drops, repeats or mistimes frames of many ordinary files without a word. So it gets only kinds of
+file that it reads right, times come from the packets, and its pictures are compared with PyAV's as they pass.
+"""
+
+from collections.abc import Iterator
+from types import ModuleType
+
+import numpy as np
+import torch
+from av import VideoFrame
+from av.video.stream import VideoStream
+from torch import Tensor
+
+from gpuface.errors import VideoError
+from gpuface.video.picture import Picture
+from gpuface.video.reader import Reader
+from gpuface.video.source import Pictures, Source
+from gpuface.video.view import View
+
+CODECS = ("h264", "hevc")
+MAX_MEAN_DIFFERENCE = 2.5  # gray levels: Decord gives only RGB, and the way back to luma rounds and clips
+LUMA_WEIGHTS = {1: (0.2126, 0.7152, 0.0722), 9: (0.2627, 0.678, 0.0593)}  # by FFmpeg's number: BT.709, BT.2020
+BT601 = (0.299, 0.587, 0.114)
+
+
+def load(device: torch.device) -> ModuleType:
+    """Decord has to be imported after torch, and after CUDA has started."""
+    if device.type == "cuda" and torch.cuda.is_available():
+        torch.cuda.init()
+    try:
+        import decord
+    except (ImportError, OSError, RuntimeError) as error:
+        missing = isinstance(error, ModuleNotFoundError)
+        raise VideoError(
+            "Decord is not installed (pip install 'gpuface[decord]')" if missing else f"Decord does not load: {error}"
+        ) from None
+    decord.logging.set_level(decord.logging.QUIET)  # what goes wrong is raised
+    return decord
+
+
+def decodes_on(device: torch.device) -> bool:
+    """Whether this build of Decord has a decoder on the device itself. No wheel on PyPI has."""
+    return device.type == "cuda" and bool(load(device).gpu(device.index or 0).exist)
+
+
+class Decord:
+    name = "decord"
+    seekable = False  # its seeks are not exact in every file that it reads right from the start
+
+    def __init__(self, source: Source, device: torch.device) -> None:
+        """Raises VideoError for a file that Decord would misread, as far as that shows without decoding it all."""
+        self._decord, self._source = load(device), source
+        self._on_gpu = decodes_on(device)
+        self._index = torch.cuda.current_device() if self._on_gpu and device.index is None else device.index
+        if source.format not in ("mov", "matroska"):
+            raise _misread(f"it is right only in MP4 and Matroska, and this is {source.format}")
+        if reason := source.not_plain(CODECS):
+            raise _misread(reason)
+        if self._on_gpu and not source.limited:
+            raise _misread("on a GPU it takes full-range luma for limited")
+        self._times = self._packet_times()
+        next(self.pictures(0, np.inf))
+
+    def _packet_times(self) -> np.ndarray:
+        with Reader(self._source.path) as reader:
+            stamps = np.fromiter((None if p.is_discard else p.pts for p in reader.packets()), np.float64)
+        if reader.fault:
+            raise _misread(reader.fault.describe(self._source.clock))
+        if np.isnan(stamps).any():
+            raise _misread("an edit list hides some of its frames, or they have no time")
+        stamps.sort()
+        if stamps[0] != self._source.clock.origin or not np.diff(stamps).all():
+            raise _misread("its packets' times are not those of its frames")
+        return (stamps - stamps[0]) / self._source.clock.ticks_per_s
+
+    def pictures(self, start_s: float, stop_s: float) -> Pictures:
+        """On a CPU, PyAV checks every frame. On a GPU, whose point is to spare the CPU, it checks the key frames."""
+        whole = View(0, 0, *self._source.display.size)
+        references = self._source.read(0, np.inf, self._new_reader, self._show_reference)
+        reference = next(references, None)
+        for time_s, luma in zip(self._times.tolist(), self._decoded(), strict=True):
+            if time_s >= stop_s:
+                return
+            if reference and reference[0] <= time_s:
+                expected = torch.from_numpy(reference[1].render(whole)).to(luma.device)
+                in_step = reference[0] == time_s and luma.shape == expected.shape
+                reference = next(references, None)
+                if self._source.damage:
+                    raise _misread(self._source.damage)
+                if not in_step or (luma.float() - expected).abs().mean() > MAX_MEAN_DIFFERENCE:
+                    raise _misread(f"its picture at {time_s:.1f} s differs from PyAV's")
+            elif not self._on_gpu:
+                raise _misread(self._source.damage or f"PyAV finds no frame at {time_s:.1f} s")
+            if time_s >= start_s:
+                yield time_s, Picture(luma if luma.is_cuda else luma.numpy(), limited=False)
+
+    def _new_reader(self) -> Reader:
+        reader = Reader(self._source.path)
+        if self._on_gpu:
+            reader.codec.skip_frame = "NONKEY"
+        return reader
+
+    def _show_reference(self, frame: VideoFrame, stream: VideoStream) -> Picture:
+        if (frame.width, frame.height) != self._source.display.stored:
+            raise _misread("its frame size changes")
+        return self._source.display.show(frame, stream)
+
+    def _decoded(self) -> Iterator[Tensor]:
+        decord = self._decord
+        context = decord.gpu(self._index) if self._on_gpu else decord.cpu()
+        weights = BT601 if self._on_gpu else LUMA_WEIGHTS.get(self._source.colorspace, BT601)  # as it made the RGB
+        time_s = 0.0
+        try:
+            # Without fault_tol, Decord stands in for a frame that it cannot get by repeating the last one.
+            reader = decord.VideoReader(str(self._source.path.absolute()), context, num_threads=1, fault_tol=1)
+            if len(reader) != len(self._times):
+                raise _misread(f"it counts {len(reader)} frames in {len(self._times)} packets")
+            for time_s in self._times:  # noqa: B007
+                with decord.bridge.use_torch():
+                    red, green, blue = reader.next().unbind(-1)
+                luma = (red * weights[0]).add_(green, alpha=weights[1]).add_(blue, alpha=weights[2])
+                if self._on_gpu:  # Decord writes its next frames into this memory on a stream of its own
+                    torch.cuda.current_stream(self._index).synchronize()
+                yield luma.round_().to(torch.uint8)
+        except (decord.DECORDError, decord.DECORDLimitReachedError, RuntimeError, StopIteration) as error:
+            raise _misread(f"its decoder fails near {time_s:.1f} s, as on damaged data") from error
+
+
+def _misread(reason: str) -> VideoError:
+    return VideoError(f"Decord would misread this clip: {reason}")

@@ -1,0 +1,54 @@
+"""PyAV on NVIDIA's decoder: frames stay on the device. Times and damage are found as on the CPU."""
+
+import torch
+from av import VideoFrame
+from av.codec.hwaccel import HWAccel, hwdevices_available
+from av.video.stream import VideoStream
+
+from gpuface.errors import VideoError
+from gpuface.video.picture import Picture, is_limited
+from gpuface.video.reader import Reader
+from gpuface.video.source import Pictures, Source
+
+CODECS = ("h264", "hevc", "vp9")  # their standards fix every pixel, so any decoder gives the same luma
+
+
+class Nvdec:
+    name = "nvdec"
+
+    def __init__(self, source: Source, device: torch.device) -> None:
+        """Raises VideoError unless the first frame equals the CPU's."""
+        if device.type != "cuda" or not torch.cuda.is_available():
+            raise VideoError("NVDEC needs a CUDA device")
+        if "cuda" not in hwdevices_available():
+            raise VideoError("this PyAV was built without NVDEC")
+        if reason := source.not_plain(CODECS):
+            raise VideoError(f"NVDEC cannot read this clip: {reason}")
+        self.seekable = source.seekable
+        self._source = source
+        self._index = torch.cuda.current_device() if device.index is None else device.index
+        found, (_, expected) = next(self.pictures(0, 1), None), next(source.pictures())
+        if found is None or not torch.equal(found[1].luma.cpu(), torch.tensor(expected.luma)):
+            raise VideoError("NVDEC cannot read this clip: its first frame differs from the CPU's")
+
+    def pictures(self, start_s: float, stop_s: float) -> Pictures:
+        return self._source.read(start_s, stop_s, self._new_reader, self._show)
+
+    def _new_reader(self) -> Reader:
+        # FFmpeg refuses torch's primary context, whose flags are not its own, but accepts it as the current one.
+        options = {"primary_ctx": "0", "current_ctx": "1"}
+        with torch.cuda.device(self._index):
+            torch.cuda.synchronize()  # makes that context current on this thread
+            hwaccel = HWAccel(
+                "cuda", str(self._index), allow_software_fallback=False, options=options, is_hw_owned=True
+            )
+            return Reader(self._source.path, hwaccel)
+
+    def _show(self, frame: VideoFrame, stream: VideoStream) -> Picture:
+        if (frame.width, frame.height) != self._source.display.stored:
+            raise VideoError("NVDEC cannot read this clip: its frame size changes")
+        # FFmpeg fills its frames on the default stream. The copy there is ordered after that and before the frame's
+        # memory is used again. PyAV's DLPack export takes no stream.
+        with torch.cuda.stream(torch.cuda.default_stream(self._index)):
+            luma = torch.from_dlpack(frame.planes[0].__dlpack__()).clone()  # type: ignore[attr-defined]
+        return Picture(luma, is_limited(frame))
