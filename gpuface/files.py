@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -35,3 +35,12 @@ def atomic_path(path: str | Path, token: str | None = None) -> Iterator[Path]:
         if isinstance(error, OSError) and error.filename == str(temporary):
             raise OSError(error.errno, error.strerror, str(path)) from None
         raise
+
+
+def remove_temporaries(paths: Iterable[Path]) -> None:
+    """Delete what killed writers of `paths`, all in one folder, left behind. Nobody may be writing them now."""
+    paths = list(paths)
+    prefixes = tuple(f"{TEMPORARY_PREFIX}{short_hash(path.name)}-" for path in paths)
+    for leftover in paths[0].parent.glob(f"{TEMPORARY_PREFIX}*"):
+        if leftover.name.startswith(prefixes):
+            leftover.unlink(missing_ok=True)

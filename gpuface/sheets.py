@@ -29,10 +29,6 @@ _FORMULA = re.compile(r"'*\s*[-=+@]|'*[\t\r]")
 _MISSING = {"", "na", "n/a", "nan", "null", "none"}
 
 
-class NoHeaderError(GpufaceError):
-    """No row of the file names the columns that were asked for."""
-
-
 @dataclass(frozen=True)
 class Sheet:
     """The rows below a header. Column names are in lower case, with underscores for spaces."""
@@ -103,7 +99,7 @@ def read_sheet(path: str | Path, required: Sequence[str], optional: Sequence[str
         raise GpufaceError(f"{path}, line {header_line}: there are two columns named {repeated[0]}")
     columns: dict[str, list[str]] = {name: [] for name in header if name}
     places, lines = [(header.index(name), column) for name, column in columns.items()], []
-    for line, cells in _rows(path, text, separator):
+    for line, cells in read_rows(path, text, separator):
         if line <= header_line:
             continue
         if any(cells[len(header) :]):
@@ -117,7 +113,8 @@ def read_sheet(path: str | Path, required: Sequence[str], optional: Sequence[str
     return Sheet(path, separator, columns, lines)
 
 
-def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+def read_rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Line number and stripped cells of each row that is not empty."""
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
@@ -132,15 +129,15 @@ def _find_header(path: Path, text: str, needed: list[str], known: set[str]) -> t
     candidates = [
         (separator, line, [_column_name(cell) for cell in cells])
         for separator in SEPARATORS
-        for line, cells in itertools.islice(_rows(path, text[: 1 << 16], separator), MAX_TITLE_ROWS)
+        for line, cells in itertools.islice(read_rows(path, text[: 1 << 16], separator), MAX_TITLE_ROWS)
     ]
     if not candidates:
-        raise NoHeaderError(f"{path} is empty")
+        raise GpufaceError(f"{path} is empty")
     best = max(candidates, key=lambda row: (len({*needed} & {*row[2]}), len(known & {*row[2]}), -row[1]))
     missing = [name for name in needed if name not in best[2]]
     if missing or not known.intersection(best[2]):
         wanted = ", ".join(missing) or " or ".join(sorted(known))
-        raise NoHeaderError(f"{path} has no column named {wanted}; line {best[1]} has {', '.join(best[2])[:100]!r}")
+        raise GpufaceError(f"{path} has no column named {wanted}; line {best[1]} has {', '.join(best[2])[:100]!r}")
     return best
 
 

@@ -1,6 +1,7 @@
 """A clip's status file: what became of the clip, what it was made from, and which files beside it are gpuface's."""
 
 import json
+import logging
 import zlib
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -8,12 +9,15 @@ from typing import Any
 
 from gpuface.errors import GpufaceError
 from gpuface.files import atomic_path
+from gpuface.output import PROVENANCE_SUFFIX
 
 STATUS_SUFFIX = ".status.json"
 STATUS_VERSION = 1
 UNFINISHED = "unfinished"  # written before any output, so that a rerun knows whose files those are
 _OPENING = b'{"gpuface_status": '
 _MAX_BYTES = 4 << 20
+
+log = logging.getLogger(__name__)
 
 
 class ForeignFileError(GpufaceError):
@@ -62,12 +66,23 @@ def write_status(base: Path, status: Status) -> None:
         temporary.write_text(json.dumps({"gpuface_status": STATUS_VERSION, **vars(status)}) + "\n")
 
 
+def table_suffixes(table: str) -> tuple[str, ...]:
+    """Of the files that make up a frame table."""
+    return (table, table + PROVENANCE_SUFFIX) if table.endswith(".csv") else (table,)
+
+
 def size_and_checksum(path: Path) -> list[int]:
     size = checksum = 0
     with path.open("rb", buffering=0) as file:
         while block := file.read(1 << 18):
             size, checksum = size + len(block), zlib.crc32(block, checksum)
     return [size, checksum]
+
+
+def keep_if_edited(path: Path, written: list[int] | None) -> None:
+    """`written` is the output's entry in `Status.outputs`."""
+    if written is not None and path.exists() and size_and_checksum(path) != written:
+        log.warning("%s was changed after it was written, and is kept as %s", path, set_aside(path).name)
 
 
 def set_aside(path: Path) -> Path:

@@ -1,0 +1,163 @@
+"""From files, folders, patterns and lists to clips, each with a name of its own."""
+
+import glob
+import logging
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from gpuface.batch.lists import LIST_SUFFIXES, is_overlay_name, is_url, is_video_name, read_list
+from gpuface.errors import GpufaceError
+from gpuface.files import short_hash
+
+MAX_NAME_BYTES = 225  # file systems allow 255, and outputs add a suffix
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class Clip:
+    source: str  # absolute
+    route: str  # the absolute path by which it was reached, which differs from `source` below a link to a folder
+    depth: int  # how many of the route's last parts make its name
+    problem: str = ""  # known before the file is opened
+
+    @property
+    def name(self) -> str:
+        return next(self.names())
+
+    def names(self) -> Iterator[str]:
+        """Its name under the output folder, then longer ones for when another clip has that."""
+        *folders, name = Path(self.route).parts[1:]
+        if len(os.fsencode(name)) > MAX_NAME_BYTES:
+            name = f"{name[:40]}~{short_hash(name)}~{name[-10:]}"
+        for depth in range(self.depth, len(folders) + 2):
+            yield "/".join([*folders[len(folders) + 1 - depth :], name])
+        yield f"{short_hash(self.source)}/{name}"
+
+
+@dataclass(frozen=True)
+class Shard:
+    index: int = 0
+    count: int = 1
+
+    @classmethod
+    def parse(cls, text: str) -> "Shard":
+        match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
+        if not match or int(match[1]) >= int(match[2]):
+            raise GpufaceError(f"shard is {text!r}, but must be I/N with I from 0 to N-1, such as 0/8")
+        return cls(int(match[1]), int(match[2]))
+
+    def holds(self, clip: Clip) -> bool:
+        """By the clip's name alone, so that adding clips to an archive moves no other clip."""
+        return self.count == 1 or int(short_hash(clip.name), 16) % self.count == self.index
+
+
+def find_clips(inputs: Iterable[str | Path], output: Path) -> list[Clip]:
+    """Each clip once, whatever the order of `inputs`."""
+    clips: dict[str, Clip] = {}
+    finder = _Finder(output)
+    for given in map(str, inputs):
+        found = list(finder.expand(given))
+        if not found:
+            raise GpufaceError(f"no video files in {given}")
+        for clip in found:
+            known = clips.setdefault(clip.source, clip)
+            if (clip.route == clip.source, clip.depth) > (known.route == known.source, known.depth):
+                clips[clip.source] = clip
+    ordered = sorted(clips.values(), key=lambda clip: clip.route)
+    _lengthen_shared_names(ordered)
+    return ordered
+
+
+class _Finder:
+    def __init__(self, output: Path) -> None:
+        self._output = os.path.realpath(output)
+        self._real_folder = lru_cache(4096)(os.path.realpath)
+
+    def expand(self, given: str) -> Iterator[Clip]:
+        path = Path(given).expanduser() if given.startswith("~/") else Path(given)
+        if not given or not os.path.lexists(path):
+            if is_url(given):
+                raise GpufaceError(f"{given} is a URL, but only local files are read")
+            if not re.search(r"[*?[]", given):
+                raise GpufaceError(f"no such file or folder: {given!r}")
+            yield from self._matches(path)
+        elif path.suffix.lower() in LIST_SUFFIXES and not path.is_dir():
+            for listed, problem in read_list(path):
+                yield from [self._file(listed, problem=problem)] if problem else self._below(listed)
+        else:
+            yield from self._below(path)
+
+    def _below(self, path: Path, depth: int = 1) -> Iterator[Clip]:
+        if not path.is_dir():
+            yield self._file(path, depth)
+        else:
+            real = os.path.realpath(path)
+            yield from self._walk(real, real, depth, ())
+
+    def _file(self, path: Path, depth: int = 1, problem: str = "") -> Clip:
+        # The file's own name is kept even if it is a link: archives such as git-annex link to names that mean nothing.
+        source = str(Path(self._real_folder(path.parent), path.name))
+        return Clip(source, source if depth == 1 else str(path), depth, problem)
+
+    def _walk(self, route: str, real: str, depth: int, above: tuple[str, ...]) -> Iterator[Clip]:
+        if real in above:  # a link back up
+            return
+        try:
+            with os.scandir(real) as scan:
+                entries = [entry for entry in scan if not entry.name.startswith("._")]  # macOS's side files
+        except OSError as error:
+            yield Clip(real, route, max(depth - 1, 1), f"cannot list this folder: {error.strerror}")
+            return
+        for entry in entries:
+            inner = entry.path if route == real else str(Path(route, entry.name))
+            if not _is_folder(entry):
+                if is_video_name(entry.name) and not is_overlay_name(entry.name):
+                    yield Clip(entry.path, inner, depth)
+            elif (folder := os.path.realpath(entry.path)) == self._output:
+                log.info("Not looking for clips in the output folder %s", inner)
+            elif not entry.name.startswith("."):  # snapshots, waste baskets
+                yield from self._walk(inner, folder, depth + 1, (*above, real))
+
+    def _matches(self, pattern: Path) -> Iterator[Clip]:
+        """Names start below the longest part of the pattern that is a folder, whose own brackets mean nothing."""
+        fixed = next(parent for parent in pattern.parents if parent.is_dir())
+        root, rest = Path(os.path.realpath(fixed)), str(pattern.relative_to(fixed))
+        plain_suffix = pattern.suffix[1:].isalnum()
+        if plain_suffix:
+            any_case = "".join(f"[{letter.lower()}{letter.upper()}]" for letter in pattern.suffix[1:])
+            rest = f"{rest.removesuffix(pattern.suffix)}.{any_case}"
+        output_inside = Path(self._output).is_relative_to(root) and self._output != str(root)
+        for match in map(Path, glob.iglob(rest, root_dir=root, recursive=True)):  # noqa: PTH207 (it skips hidden files)
+            path, depth = Path(os.path.normpath(root / match)), len(match.parts)
+            if output_inside and path.is_relative_to(self._output):
+                continue
+            depth = 1 if ".." in match.parts else depth
+            if path.is_dir():
+                yield from self._walk(str(path), os.path.realpath(path), depth + 1, ())
+            elif (plain_suffix or is_video_name(path.name)) and not is_overlay_name(path.name):
+                yield self._file(path, depth)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a link that loops
+        return False
+
+
+def _lengthen_shared_names(clips: list[Clip]) -> None:
+    while True:
+        by_name = defaultdict(list)
+        for clip in clips:
+            by_name[clip.name].append(clip)
+        shared = [clip for group in by_name.values() if len(group) > 1 for clip in group]
+        if not (longer := [clip for clip in shared if clip.depth < len(Path(clip.route).parts) - 1]):
+            return
+        for clip in longer:
+            clip.depth += 1

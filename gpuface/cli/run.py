@@ -1,0 +1,78 @@
+import logging
+import signal
+import sys
+from pathlib import Path
+from types import FrameType
+from typing import Annotated
+
+import typer
+
+
+def command(
+    inputs: Annotated[
+        list[str], typer.Argument(metavar="INPUT...", help="Video files, folders, patterns, or lists (.txt or .csv).")
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Folder for the results.")],
+    config: Annotated[
+        str, typer.Option(metavar="NAME|FILE", help="default, fast, paper, shrp2, or a TOML file.")
+    ] = "default",
+    device: Annotated[str, typer.Option(metavar="auto|cpu|cuda[:N]", help="cuda uses every visible GPU.")] = "auto",
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", help="Worker processes.", show_default="one per core")
+    ] = None,
+    decoder: Annotated[
+        str, typer.Option(metavar="auto|decord|pyav", help="Video decoder; nvdec forces PyAV on the GPU.")
+    ] = "auto",
+    table_format: Annotated[
+        str, typer.Option("--format", metavar="parquet|csv", help="Format of the frame tables.")
+    ] = "parquet",
+    shard: Annotated[str, typer.Option(metavar="I/N", help="Do only share I of N, counting from 0.")] = "0/1",
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
+    pose_model: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Add the angles of a model from `pose-features train`.")
+    ] = None,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="Give up on a clip that makes no progress for this long.")
+    ] = 600,
+) -> None:
+    """Analyse clips: a frame table and events for each, and summary.csv. Run it again to resume."""
+    from gpuface.batch.run import run_batch
+
+    logger = logging.getLogger("gpuface")
+    logger.setLevel(logging.INFO)
+    logger.handlers = [_Lines()]
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    try:
+        report = run_batch(
+            inputs,
+            output,
+            config,
+            device=device,
+            workers=workers,
+            decoder=decoder,
+            table_format=table_format,
+            shard=shard,
+            scheduler=scheduler,
+            pose_model=pose_model,
+            timeout_s=timeout,
+            progress=True,
+        )
+    except SystemExit:
+        print("Stopped. Run the same command again to resume.", file=sys.stderr)
+        raise
+    if report.stopped:
+        print(f"error: {report.stopped}", file=sys.stderr)
+    print(report)
+    raise typer.Exit(report.exit_status)
+
+
+def _stop(number: int, _: FrameType | None) -> None:
+    raise SystemExit(128 + number)
+
+
+class _Lines(logging.Handler):
+    """Looks up sys.stderr each time, so that lines appear above the progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr)
