@@ -38,10 +38,9 @@ def events_from_runs(
     confidence: np.ndarray,
     directions: Sequence[str] | None = None,
 ) -> list[Event]:
-    columns = (first, stop - 1, timeline.starts[first].round(4), timeline.ends[stop - 1].round(4))
-    rows = zip(*(column.tolist() for column in columns), strict=True)
-    confidences = confidence.clip(0, 1).round(3).tolist()
-    return [Event(kind, *row, directions[i] if directions else None, confidences[i]) for i, row in enumerate(rows)]
+    spans = (first, stop - 1, timeline.starts[first].round(4), timeline.ends[stop - 1].round(4))
+    columns = [*(column.tolist() for column in spans), directions or [None] * len(first)]
+    return [Event(kind, *row) for row in zip(*columns, confidence.clip(0, 1).round(3).tolist(), strict=True)]
 
 
 def write_events(path: Path, events: list[Event]) -> None:

@@ -91,10 +91,14 @@ def _noise(gap: np.ndarray, open_gap: float) -> float:
 
 
 def _level(timeline: Timeline, gap: np.ndarray, visible: np.ndarray) -> np.ndarray:
-    """A running upper quantile of the gap, taken on a fixed grid of seen time to cost the same at any frame rate."""
+    """The usual gap before each frame or after it, whichever is lower: lids that sink and stay down do not blink.
+
+    It is taken on a fixed grid of seen time, to cost the same at any frame rate.
+    """
     clock = np.cumsum(timeline.durations * visible)
     grid = np.arange(0, clock[-1] + LEVEL_STEP_S, LEVEL_STEP_S)
     samples = np.interp(grid, clock[visible], gap[visible])
     around = np.abs(np.arange(len(grid))[:, None] + np.arange(-LEVEL_REACH, LEVEL_REACH + 1))
     around = np.abs(len(grid) - 1 - np.abs(len(grid) - 1 - around)).clip(max=len(grid) - 1)  # mirrored at both ends
-    return np.interp(clock, grid, np.sort(samples[around], axis=1)[:, LEVEL_REACH + 2])
+    sides = np.stack([samples[around[:, :LEVEL_REACH]], samples[around[:, -LEVEL_REACH:]]])
+    return np.interp(clock, grid, np.sort(sides)[..., 2 * LEVEL_REACH // 3].min(0))
