@@ -1,0 +1,1 @@
+"""Pages for checking results by eye. They work from disk and load nothing from the network."""
