@@ -1,0 +1,1 @@
+"""Scoring results against a user's own labels."""
