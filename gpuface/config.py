@@ -5,7 +5,16 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from gpuface.behaviour.settings import EventSettings
 from gpuface.errors import GpufaceError
@@ -39,6 +48,12 @@ class HeadSettings(Section):
     cluster_points: PositiveInt
     track: bool
 
+    @model_validator(mode="after")
+    def _has_a_detector(self) -> "HeadSettings":
+        if not (self.network or self.viola_jones):
+            raise ValueError("network and viola_jones cannot both be false")
+        return self
+
 
 class FaceSettings(Section):
     consensus: bool
@@ -51,6 +66,12 @@ class FaceSettings(Section):
     search_px: Annotated[int, Field(ge=0, le=5)]
     exemplar_weight: Share
     batch_size: Annotated[int, Field(ge=0, le=65536)]
+
+    @model_validator(mode="after")
+    def _has_a_method(self) -> "FaceSettings":
+        if not self.refine and (not self.consensus or self.consensus_every > 1):
+            raise ValueError("without refine, consensus must be true and consensus_every 1")
+        return self
 
 
 class Config(Section):
@@ -110,6 +131,8 @@ def _lower_keys(table: dict[str, Any]) -> dict[str, Any]:
 def _explain(error: ValidationError) -> str:
     problem = error.errors()[0]
     key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "value_error":
+        return f"in [{key}], {problem['ctx']['error']}"
     if problem["type"] != "extra_forbidden":
         return f"{key} is {problem['input']!r}: {problem['msg']}"
     known = [*Config.model_fields] + [

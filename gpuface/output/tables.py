@@ -108,6 +108,13 @@ def read_provenance(path: str | Path) -> dict[str, Any]:
     return metadata
 
 
+def check_replaceable(path: Path) -> None:
+    """Raises unless a table can be written to `path` without losing a file that gpuface did not write."""
+    _is_csv(path)
+    if path.exists() and "model_hash" not in read_provenance(path):
+        raise GpufaceError(f"{path} exists and is not a table from gpuface; choose another name with -o")
+
+
 def _unreadable(path: Path, error: Exception) -> GpufaceError:
     cause = getattr(error, "strerror", None) or str(error).partition("\n")[0][:200]
     return GpufaceError(f"cannot read the table {path}: {cause}")

@@ -1,0 +1,176 @@
+"""The driver through one window: detect, eliminate, track, and let Stage 2 confirm and re-centre each head."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gpuface.config import Config
+from gpuface.face.fitting import Estimate
+from gpuface.face.stage import FaceStage
+from gpuface.head import Detections, apart
+from gpuface.head.cluster import eliminate
+from gpuface.head.detect import Detector
+from gpuface.head.search import inside, search
+from gpuface.head.seating import SETTLED_S, Seating
+from gpuface.head.survey import Survey
+from gpuface.head.track import track
+from gpuface.video import Window
+
+# The probability of a face that a detection needs, and a head that goes on from a confirmed one.
+NEW_FACE, SAME_FACE = 0.8, 0.3
+MOST_JUMP = 0.6  # by `apart`: Stage 2 may move a head this far, and farther is someone else
+SMALL_JUMP, SURE_POSE = 0.1, 0.9  # beyond either, a frame that skipped the consensus is doubtful
+FACELESS_S = 5.0  # the longest that a head is tracked from a confirmed face; a template may slip onto the seat
+SECOND_TRIES = 4
+SLOW_SEARCH_S = 1.0  # between searches that are dear: everywhere, or by Viola-Jones where the network found nothing
+
+
+class Steps(NamedTuple):
+    detection: Detections
+    elimination: Detections
+
+
+class Followed:
+    """What is known of each of a window's T frames."""
+
+    def __init__(self, frames: Tensor) -> None:
+        self.heads = np.full((len(frames), 3), np.nan)
+        self.tilts, self.confidence = np.full((2, len(frames)), np.nan)
+        self.detected, self.has_face = np.zeros((2, len(frames)), bool)
+        self.faces = Estimate.blank(len(frames), frames.device)
+
+    def add(self, index: np.ndarray, estimate: Estimate, head: np.ndarray, good: np.ndarray) -> None:
+        """Takes the `good` (B,) rows of an estimate whose `head` (B, 5) has been brought to the host."""
+        index, head, device = index[good], head[good], estimate.head.device
+        self.heads[index], self.tilts[index], self.confidence[index] = head[:, :3], head[:, 3], head[:, 4]
+        self.has_face[index] = True
+        rows, chosen = torch.as_tensor(index, device=device), torch.as_tensor(np.flatnonzero(good), device=device)
+        for table, part in zip(self.faces, estimate, strict=True):
+            table.index_copy_(0, rows, part.index_select(0, chosen))
+
+    def nearest_face(self, index: np.ndarray) -> np.ndarray:
+        faces = np.flatnonzero(self.has_face)
+        return faces[np.searchsorted((faces[1:] + faces[:-1]) / 2, index)]
+
+
+class Follower:
+    def __init__(self, config: Config, detector: Detector, stage: FaceStage) -> None:
+        self._settings, self._detector, self._stage = config.head, detector, stage
+        self._confirms, self._consensus_every = config.face.refine, config.face.consensus_every
+
+    def follow(self, window: Window, survey: Survey) -> Followed:
+        followed, _ = self.anchor(window, survey)
+        self.bridge(window, followed)
+        core = np.zeros(len(window.times), bool)
+        core[window.core] = True
+        index = np.flatnonzero(core & np.isfinite(followed.heads[:, 0]) & ~followed.has_face)
+        if not self._confirms:
+            followed.has_face[index] = True
+            rows = torch.as_tensor(index, device=window.pixels.device)
+            for table, part in zip(
+                followed.faces, self._stage.fit(window.pixels, index, followed.heads[index]), strict=True
+            ):
+                table[rows] = part
+        elif followed.has_face.any():
+            if self._consensus_every > 1:
+                index = self._shortcut(window, followed, index)
+            self._confirm(window, followed, index, followed.heads[index], SAME_FACE)
+            self._try_again(window, followed, core)
+        return followed
+
+    def anchor(self, window: Window, survey: Survey) -> tuple[Followed, Steps]:
+        """The detected heads. If the driver is missing for long, the window is surveyed for a new seat."""
+        times, seating = window.times, survey.seating
+        followed, steps = self._anchor_at(window, seating, survey.allowed)
+        if followed.detected.any() and np.diff(np.r_[times[0], times[followed.detected], times[-1]]).max() < SETTLED_S:
+            return followed, steps
+        index = _every(times, SLOW_SEARCH_S)
+        found = search(window.pixels[index], self._detector, self._stage, survey.allowed)
+        wider = seating.extended(times[index][found.frame], found.head, least=2 if len(index) > 2 else 1)
+        if np.array_equal(wider.around(times)[1], seating.around(times)[1]):
+            return followed, steps
+        return self._anchor_at(window, wider, survey.allowed)
+
+    def bridge(self, window: Window, followed: Followed) -> None:
+        if self._settings.track:
+            longest_s = FACELESS_S if self._confirms else math.inf
+            followed.heads, scores = track(window.pixels, window.times, followed.heads, longest_s)
+            # A likeness to the frame before is weaker evidence than a face.
+            followed.confidence = np.where(followed.detected, followed.confidence, scores.clip(0, 1) / 2)
+
+    def _anchor_at(self, window: Window, seating: Seating, allowed: np.ndarray) -> tuple[Followed, Steps]:
+        settings, times, followed = self._settings, window.times, Followed(window.pixels)
+
+        def detect(index: np.ndarray, by_network: bool) -> Detections:
+            rows, seats = seating.around(times[index])
+            return self._detector.near(window.pixels, index[rows], seats, by_network)
+
+        keys = _every(times, settings.detect_every_s)
+        found = detect(keys, settings.network)
+        if settings.network and settings.viola_jones:
+            missed = np.setdiff1d(np.intersect1d(keys, _every(times, SLOW_SEARCH_S)), found.frame)
+            found = Detections.joined(found, detect(missed, by_network=False))
+        found = found.distinct()
+        plausible = found.at(seating.could_drive(found.head) & inside(found.head, allowed))
+        kept, strays = eliminate(plausible, seating.seats, len(keys) / max(np.ptp(times), 1e-3), settings)
+        if self._confirms:  # Stage 2 can tell a driver who leans over from a false detection
+            offered = Detections.joined(kept, strays)
+            self._confirm(window, followed, offered.frame, offered.head, NEW_FACE, seating)
+        else:
+            followed.heads[kept.frame], followed.confidence[kept.frame] = kept.head, kept.score
+        followed.detected = np.isfinite(followed.heads[:, 0])
+        return followed, Steps(found, kept)
+
+    def _confirm(
+        self,
+        window: Window,
+        followed: Followed,
+        index: np.ndarray,
+        heads: np.ndarray,
+        least: float,
+        seating: Seating | None = None,
+    ) -> None:
+        if len(index):
+            estimate = self._stage.fit(window.pixels, index, heads)
+            head = estimate.head.cpu().numpy()
+            good = (head[:, 4] > least) & (apart(head, heads) < MOST_JUMP)
+            followed.add(index, estimate, head, good & seating.could_drive(head) if seating else good)
+
+    def _shortcut(self, window: Window, followed: Followed, index: np.ndarray) -> np.ndarray:
+        """The second pass alone, from the tracked place and the nearest face's tilt. Returns the frames left to do."""
+        due = index[np.abs(index - followed.nearest_face(index)) >= (self._consensus_every + 1) // 2 + 1]
+        due = due[due % self._consensus_every == 0]
+        self._confirm(window, followed, due, followed.heads[due], SAME_FACE)
+        if not len(index := np.setdiff1d(index, due)):
+            return index
+        nearest = followed.nearest_face(index)
+        starts = np.c_[followed.heads[index, :2], followed.heads[nearest, 2], followed.tilts[nearest]]
+        estimate = self._stage.fit(window.pixels, index, starts)
+        head, pose_confidence = estimate.head.cpu().numpy(), estimate.confidences[:, 1].cpu().numpy()
+        sure = (head[:, 4] > NEW_FACE) & (apart(head, starts) < SMALL_JUMP) & (pose_confidence > SURE_POSE)
+        followed.add(index, estimate, head, sure)
+        return index[~sure]
+
+    def _try_again(self, window: Window, followed: Followed, core: np.ndarray) -> None:
+        """A frame without a face starts from its neighbour's, which the tracker may have lost in a quick move."""
+        if not self._settings.track:
+            return
+        fresh, close = followed.has_face.copy(), np.diff(window.times) < SLOW_SEARCH_S
+        for _ in range(SECOND_TRIES):
+            after, before = np.r_[False, fresh[:-1] & close], np.r_[fresh[1:] & close, False]
+            index = np.flatnonzero((after | before) & core & ~followed.has_face)
+            self._confirm(
+                window, followed, index, followed.heads[np.where(after[index], index - 1, index + 1)], NEW_FACE
+            )
+            fresh[:] = False
+            fresh[index] = followed.has_face[index]
+
+
+def _every(times: np.ndarray, period_s: float) -> np.ndarray:
+    """The first frame of each period of the clip's own clock."""
+    if not period_s:
+        return np.arange(len(times))
+    return np.unique(np.floor(times / period_s + 1e-3), return_index=True)[1]

@@ -1,0 +1,74 @@
+"""Who is the driver: the large, persistent face, and whoever takes its place."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gpuface.head import apart
+
+SAME_SEAT = 0.6  # distances are by `apart`
+LEANING = 1.0  # a face this near the driver's seat, with nobody in that, is the driver
+LEAST_SIZE = 0.65  # of the driver's, for a second driver
+SETTLED_S = 4.0  # how long a face elsewhere must be the only one to count as a driver
+
+
+@dataclass(frozen=True)
+class Seating:
+    seats: np.ndarray = field(default_factory=lambda: np.empty((0, 3)))  # heads of drivers, the main one first
+    passengers: np.ndarray = field(default_factory=lambda: np.empty((0, 3)))
+    times: np.ndarray = field(default_factory=lambda: np.empty(0))  # rising, at which a driver was seen
+    seat_numbers: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # for each of those
+
+    def around(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where the driver was last seen before each time and next seen after it: rows of `times` and seats (K, 3)."""
+        if not len(self.seats):
+            return np.empty(0, int), self.seats
+        after = np.searchsorted(self.times, times)
+        last, following = (self.seat_numbers[i.clip(0, len(self.times) - 1)] for i in (after - 1, after))
+        moved = np.flatnonzero(last != following)
+        return np.r_[np.arange(len(times)), moved], self.seats[np.r_[last, following[moved]]]
+
+    def could_drive(self, heads: np.ndarray) -> np.ndarray:
+        """Whether each head (K, 3) is more like a driver's than a passenger's."""
+        to_seat = apart(heads[:, None], self.seats).min(1, initial=np.inf)
+        to_passenger = apart(heads[:, None], self.passengers).min(1, initial=np.inf)
+        large = heads[:, 2] > LEAST_SIZE * self.seats[:, 2].min(initial=np.inf)
+        return large & (to_passenger > np.minimum(to_seat, SAME_SEAT))
+
+    def extended(self, times: np.ndarray, heads: np.ndarray, least: int) -> "Seating":
+        """With sightings (K,) of heads (K, 3) added. Known people keep their roles; a first driver needs `least`."""
+        seats, passengers = list(self.seats), list(self.passengers)
+        seen: dict[float, int] = dict(zip(self.times, self.seat_numbers, strict=True))
+        distances = apart(heads[:, None], np.r_[self.seats, self.passengers])
+        left = distances.min(1, initial=np.inf) >= SAME_SEAT
+        if not left.all():
+            nearest = distances[~left].argmin(1)
+            seen |= {time: seat for time, seat in zip(times[~left], nearest, strict=True) if seat < len(seats)}
+        near = apart(heads[:, None], heads) < SAME_SEAT
+        while left.any():
+            counts = (near & left).sum(1)
+            sizes = (near & left) @ heads[:, 2] / counts.clip(1)
+            group = near[np.argmax(left * np.where(counts < least, 1e-6, counts**0.3) * sizes**2)] & left
+            left &= ~group
+            head, when, driven = np.median(heads[group], 0), np.unique(times[group]), np.array(sorted(seen))
+            alone = np.setdiff1d(when, driven)
+            if not seats:
+                drives = len(when) >= least
+            elif len(when) - len(alone) > min(len(when), len(driven)) / 4 or head[2] < LEAST_SIZE * seats[0][2]:
+                passengers.append(head)
+                continue
+            else:
+                drives = apart(head, np.array(seats)).min() < LEANING or _longest_stay(alone, driven) >= SETTLED_S
+            if drives:
+                seen |= dict.fromkeys(alone, len(seats))
+                seats.append(head)
+        order = sorted(seen)
+        seat_heads, passenger_heads = (np.array(people).reshape(-1, 3) for people in (seats, passengers))
+        return Seating(
+            seat_heads, passenger_heads, np.array(order, float), np.array([seen[time] for time in order], int)
+        )
+
+
+def _longest_stay(times: np.ndarray, interruptions: np.ndarray) -> float:
+    stay = np.searchsorted(interruptions, times)
+    return max((np.ptp(times[stay == number]) for number in np.unique(stay)), default=0)

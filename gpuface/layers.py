@@ -1,0 +1,36 @@
+"""Layers of the trained networks. Weights are plain matrices, left unset until loaded or trained."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class Dense(nn.Module):
+    """(B, inputs) -> (B, outputs), rectified unless it is a network's last layer."""
+
+    def __init__(self, inputs: int, outputs: int, last: bool = False) -> None:
+        super().__init__()
+        self.last = last
+        self.weight, self.bias = nn.Parameter(torch.empty(outputs, inputs)), nn.Parameter(torch.empty(outputs))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.finish(F.linear(features, self.weight, self.bias))
+
+    def finish(self, outputs: Tensor) -> Tensor:
+        return outputs.float() if self.last else outputs.relu_()
+
+
+class Sliding(Dense):
+    """The same layer on every `size`×`size` block of a grid: (B, H, W, inputs) -> (B, H', W', outputs)."""
+
+    def __init__(self, inputs: int, outputs: int, size: int, stride: int = 1, pad: bool = True, last: bool = False):
+        super().__init__(size * size * inputs, outputs, last)
+        self.size, self.stride, self.padding = size, stride, (size - 1) // 2 if pad else 0
+
+    def forward(self, features: Tensor) -> Tensor:
+        filters = self.weight
+        if features.shape[-1] == 1:
+            filters = filters - filters.mean(1, keepdim=True)  # on pixels, brightness alone says nothing
+        filters = filters.unflatten(1, (self.size, self.size, -1)).permute(0, 3, 1, 2)
+        outputs = F.conv2d(features.permute(0, 3, 1, 2), filters, self.bias, self.stride, self.padding)
+        return self.finish(outputs).permute(0, 2, 3, 1)

@@ -1,0 +1,68 @@
+"""Frames that the caller already holds, as a clip."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gpuface.errors import GpufaceError
+from gpuface.video.clip import Video, VideoInfo
+from gpuface.video.picture import Picture
+from gpuface.video.sampling import spread
+
+LUMA = (0.299, 0.587, 0.114)
+
+
+def gray(picture: Any) -> Tensor:
+    """(H, W), or RGB (H, W, 3) or (3, H, W), of uint8 or of floats from 0 to 1 -> uint8 (H, W)."""
+    picture = _tensor(picture)
+    floating = picture.is_floating_point()
+    if picture.ndim == 3 and picture.shape[2] in (1, 3):
+        picture = picture.permute(2, 0, 1)
+    if picture.ndim == 3 and len(picture) in (1, 3):
+        picture = (
+            picture[0]
+            if len(picture) == 1
+            else torch.tensordot(picture.new_tensor(LUMA, dtype=torch.float32), picture.float(), 1)
+        )
+    if picture.ndim != 2 or min(picture.shape) < 2:
+        raise GpufaceError(
+            f"a picture has the shape {tuple(picture.shape)}, but must be (H, W), (H, W, 3) or (3, H, W)"
+        )
+    if floating and not (picture.min() >= -0.01 and picture.max() <= 1.01):
+        raise GpufaceError("a picture of floats must lie between 0 and 1; give values up to 255 as uint8")
+    return (
+        picture if picture.dtype == torch.uint8 else (picture * (255 if floating else 1)).round().clamp(0, 255).byte()
+    )
+
+
+def _tensor(pixels: Any) -> Tensor:
+    pixels = pixels.detach() if isinstance(pixels, Tensor) else torch.from_numpy(np.require(pixels, requirements="CW"))
+    if pixels.dtype != torch.uint8 and not pixels.is_floating_point():
+        raise GpufaceError(f"pixels are {pixels.dtype}, but must be uint8, or floats from 0 to 1")
+    return pixels
+
+
+class HeldVideo(Video):
+    def __init__(self, frames: Any, fps: float) -> None:
+        """`frames` is a tensor, array or list of equally large pictures, as `gray` takes them."""
+        if not 0 < fps < math.inf:
+            raise GpufaceError(f"fps is {fps}, but must be above 0")
+        if not len(frames) or len({tuple(frame.shape) for frame in frames}) > 1:
+            raise GpufaceError("there must be at least one frame, and all of one size")
+        height, width = gray(frames[0]).shape
+        self._frames = frames
+        self.info = VideoInfo(width, height, fps, len(frames) / fps, len(frames), "none", "given as frames", True)
+
+    def pictures(self, start_s: float, stop_s: float) -> Iterator[tuple[float, Picture]]:
+        return (self._picture(i) for i in range(len(self._frames)) if start_s <= i / self.info.fps < stop_s)
+
+    def _sample(self, count: int) -> Iterator[tuple[float, Picture]]:
+        return map(self._picture, spread(len(self._frames), count))
+
+    def _picture(self, index: int) -> tuple[float, Picture]:
+        luma = gray(self._frames[index])
+        return index / self.info.fps, Picture(luma if luma.is_cuda else luma.contiguous().numpy(), False)
