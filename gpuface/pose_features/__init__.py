@@ -1,0 +1,1 @@
+"""Head pose from five feature sets and a perceptron (Anishchenko, Labantcev and Shepelev)."""

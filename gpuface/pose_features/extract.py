@@ -1,0 +1,83 @@
+"""From whole pictures to features, holding only a batch of small patches at a time."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from av import VideoFrame
+from av.video.stream import VideoStream
+from torch import Tensor
+
+from gpuface.columns import Columns
+from gpuface.pose_features.features import delay_line, landmark_angles, picture_features
+from gpuface.pose_features.settings import POINTS, Feature
+from gpuface.pose_features.skin import is_gray
+from gpuface.video import open_video
+from gpuface.video.picture import Picture
+from gpuface.video.source import Source
+
+PATCH = 128
+PATCH_FACES = 2.8  # a patch's side, in distances between the outer eye corners
+BATCH = 64
+
+
+def six_points(columns: Columns) -> np.ndarray:
+    """(N, 6, 2) float32, from columns named as in the frame table."""
+    return np.array([[columns[f"{axis}_{i}"] for i in POINTS] for axis in "xy"], np.float32).T
+
+
+def delayed_angles(points: np.ndarray, frames: np.ndarray, delay: int, device: torch.device) -> Tensor:
+    """The `angles` feature (T, 8 × delay) of `points` (T, 6, 2) at rising `frames`; NaN where the points are."""
+    seen = np.flatnonzero(np.isfinite(points).all((1, 2)))
+    rows, marks, numbers = (torch.from_numpy(array).to(device) for array in (seen, points[seen], frames[seen]))
+    line = delay_line(landmark_angles(marks), numbers, delay)
+    return line.new_full((len(points), line.shape[1]), torch.nan).index_copy_(0, rows, line)
+
+
+def clip_pictures(path: Path, colour: bool) -> Iterator[np.ndarray]:
+    """A clip's frames, numbered and turned as in its frame table: uint8 (H, W), or RGB (H, W, 3)."""
+    if not colour:
+        with open_video(path, "pyav") as video:
+            yield from (picture for _, picture in video.frames())
+        return
+
+    def show(frame: VideoFrame, stream: VideoStream) -> Picture:
+        pixels = frame.to_ndarray(format="rgb24", threads=1)
+        if not source.display.as_stored or (frame.width, frame.height) != source.display.stored:
+            planes = [VideoFrame.from_ndarray(plane, "gray") for plane in cv2.split(pixels)]
+            pixels = np.dstack([source.display.show(plane, stream).luma for plane in planes])
+        return Picture(pixels, False)
+
+    with closing(Source(path)) as source:
+        yield from (picture.luma for _, picture in source.read(0, np.inf, None, show))
+
+
+def cut_patch(picture: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The (channels, PATCH, PATCH) surroundings of `points` (6, 2), and the points there."""
+    # In profile the eyes close up, but their distance from the nose base remains.
+    face = max(np.linalg.norm(points[3] - points[0]), 1.8 * np.linalg.norm(points[5] - points[:4].mean(0)), 4)
+    side = min(round(float(PATCH_FACES * face)), 2 * max(picture.shape))
+    corner = (points.mean(0) - side / 2).round()
+    shift = np.column_stack([np.eye(2), -corner])
+    square = cv2.warpAffine(picture, shift, (side, side), flags=cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
+    patch = cv2.resize(square, (PATCH, PATCH), interpolation=cv2.INTER_AREA if side > PATCH else cv2.INTER_LINEAR)
+    return np.atleast_3d(patch).transpose(2, 0, 1), (points - corner + 0.5) * (PATCH / side) - 0.5
+
+
+def describe(
+    features: list[Feature], faces: Iterable[tuple[np.ndarray, np.ndarray]], device: torch.device
+) -> tuple[dict[str, Tensor], np.ndarray]:
+    """The HOG `features` (N, size) of pairs of a picture and its points (6, 2), and which pictures are gray (N,)."""
+    parts = {feature.name: [torch.empty(0, feature.size, device=device)] for feature in features}
+    gray = [torch.empty(0, dtype=torch.bool, device=device)]
+    cuts = (cut_patch(*face) for face in faces)
+    while batch := list(islice(cuts, BATCH)):
+        patches, points = (torch.from_numpy(np.stack(part)).to(device) for part in zip(*batch, strict=True))
+        gray.append(is_gray(patches.expand(-1, 3, -1, -1)))
+        for name, values in picture_features(features, patches, points).items():
+            parts[name].append(values)
+    return {name: torch.cat(values) for name, values in parts.items()}, torch.cat(gray).cpu().numpy()

@@ -1,0 +1,79 @@
+"""The features as batched tensor code, the same on a CPU and a GPU."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from gpuface.pose_features.settings import DIRECTIONS, Feature
+from gpuface.pose_features.skin import skin_box
+
+REGION = 32  # samples across a region
+# Pairs of lines, each from one of settings.POINTS to another. With the eye line's slope they make eight angles.
+_LINE_PAIRS = (
+    ((0, 3), (0, 4)), ((3, 0), (3, 4)),  # at each outer eye corner, from the eye line to the nose tip
+    ((0, 3), (0, 5)), ((3, 0), (3, 5)),  # the same to the nose base
+    ((4, 1), (4, 2)), ((5, 1), (5, 2)),  # at the tip and at the base, between the inner eye corners
+    ((0, 4), (3, 5)),  # between the diagonals, which the tip's depth sets apart
+)  # fmt: skip
+
+
+def landmark_angles(points: Tensor) -> Tensor:
+    """(..., 6, 2) -> (..., 8) signed angles in degrees."""
+    places = points.unbind(-2)
+    eye_line = places[3] - places[0]
+    angles = [torch.atan2(eye_line[..., 1], eye_line[..., 0])]
+    for first, second in _LINE_PAIRS:
+        (ax, ay), (bx, by) = ((places[end] - places[start]).unbind(-1) for start, end in (first, second))
+        angles.append(torch.atan2(ax * by - ay * bx, ax * bx + ay * by))
+    return torch.stack(angles, -1).rad2deg()
+
+
+def delay_line(values: Tensor, frames: Tensor, delay: int) -> Tensor:
+    """One sequence's `values` (N, D) at rising `frames` (N,) -> (N, delay × D), the present frame's first.
+
+    A frame that is missing, or lies before the sequence, is stood in for by the next one there is.
+    """
+    earlier = frames[:, None] - torch.arange(delay, device=frames.device)
+    return values.index_select(0, torch.searchsorted(frames, earlier).flatten()).view(
+        len(values), delay * values.shape[1]
+    )
+
+
+def picture_features(features: list[Feature], patches: Tensor, points: Tensor) -> dict[str, Tensor]:
+    """(B, size) for each of the HOG `features`, from uint8 `patches` (B, 1 or 3, S, S) and `points` (B, 6, 2) there."""
+    pixels = patches.float()
+    planes = pixels.unbind(1)
+    gray = pixels if len(planes) == 1 else (0.299 * planes[0] + 0.587 * planes[1] + 0.114 * planes[2]).unsqueeze(1)
+    landmark_box = torch.stack([points.amin(1), points.amax(1)], 1)
+    votes = {
+        by_colour: direction_votes(gray, skin_box(pixels, landmark_box) if by_colour else landmark_box)
+        for by_colour in {feature.needs_colour for feature in features}
+    }
+    return {feature.name: histograms(votes[feature.needs_colour], feature.cells) for feature in features}
+
+
+def direction_votes(gray: Tensor, box: Tensor) -> Tensor:
+    """Gradients of `gray` (B, 1, S, S) inside the corners `box` (B, 2, 2) -> (B, DIRECTIONS, REGION, REGION).
+
+    Each sample's strength is shared between the two nearest directions.
+    """
+    across = gray.diff(dim=3).unfold(2, 2, 1).mean(-1)
+    down = gray.diff(dim=2).unfold(3, 2, 1).mean(-1)
+    # Gradients are taken before the region is stretched to a square, which would turn them. They lie between pixels.
+    low, high = (box * (2 / (gray.shape[-1] - 1)) - 1).view(-1, 2, 1, 1, 2).unbind(1)
+    steps = (torch.arange(REGION, device=gray.device) + 0.5) / REGION
+    grid = low + (high - low) * torch.stack(torch.meshgrid(steps, steps, indexing="xy"), -1)
+    x, y = F.grid_sample(torch.cat([across, down], 1), grid, align_corners=False).split(1, 1)
+    strength, direction = torch.hypot(x, y), torch.atan2(y, x) * (DIRECTIONS / math.tau)
+    below = direction.floor()
+    votes = gray.new_zeros(len(gray), DIRECTIONS, REGION, REGION)
+    votes.scatter_(1, below.long() % DIRECTIONS, strength * (below + 1 - direction))
+    return votes.scatter_(1, (below.long() + 1) % DIRECTIONS, strength * (direction - below))
+
+
+def histograms(votes: Tensor, cells: tuple[int, int]) -> Tensor:
+    """(B, DIRECTIONS, H, W) -> (B, rows × columns × DIRECTIONS), as roots of shares so that contrast drops out."""
+    sums = F.adaptive_avg_pool2d(votes, cells).permute(0, 2, 3, 1).flatten(1)
+    return (sums / sums.sum(1, keepdim=True).clamp_min(1e-6)).sqrt()

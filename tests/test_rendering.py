@@ -1,0 +1,63 @@
+import av
+import cv2
+import numpy as np
+import pytest
+
+from gpuface.columns import ANGLES
+from gpuface.rendering import demo
+from gpuface.rendering.raster import draw_triangles
+from gpuface.rendering.scene import Moment, Scene
+from gpuface.resources import ASSETS, DEMO_CLIP
+from gpuface.sheets import read_sheet
+
+
+@pytest.fixture(scope="module")
+def scene():
+    return Scene(240, 320, interocular_px=60)
+
+
+def around(scene, moment, landmarks):
+    """Brightness of the 3×3 pixels in the middle of some true landmarks."""
+    truth = scene.truth([moment])
+    x, y = (round(np.mean([truth[f"{axis}_{i}"] for i in landmarks])) for axis in "xy")
+    return scene.render(moment)[y - 1 : y + 2, x - 1 : x + 2].mean()
+
+
+def test_the_nearer_triangle_is_drawn_in_either_order():
+    points = np.array([[-1, -1, 0], [20, -1, 0], [-1, 20, 0], [2, 2, -1], [6, 2, -1], [2, 6, -1]], float)
+    for triangles in ([[0, 1, 2], [3, 4, 5]], [[5, 4, 3], [0, 1, 2]]):
+        image = np.zeros((12, 12, 3), np.float32)
+        draw_triangles(image, points, np.repeat([[1.0] * 3, [2.0] * 3], 3, 0), np.array(triangles))
+        assert image[[0, 3, 11], [0, 3, 11], 0] == pytest.approx([1, 2, 0])
+
+
+@pytest.mark.parametrize("angles", [(0, 0, 0), (10, -5, 30)])
+def test_lids_cover_the_pupil_and_a_yawn_is_dark_where_the_truth_says(scene, angles):
+    assert (
+        around(scene, Moment(angles), [43, 44, 46, 47])
+        < 50
+        < 80
+        < around(scene, Moment(angles, blink=1), [43, 44, 24, 46, 47])
+    )
+    assert around(scene, Moment(angles, yawn=1), [62, 66]) < 40
+
+
+def test_the_truth_follows_the_sign_conventions(scene):
+    truth = scene.truth([Moment(), Moment((30, 0, 0)), Moment((0, 20, 0)), Moment((0, 0, 20), blink=1)])
+    assert truth["x_30"][1] < truth["x_30"][0] and truth["y_30"][2] > truth["y_30"][0]
+    assert truth["y_45"][3] > truth["y_36"][3] and truth["left_eye_gap"][3] < 0.02 < 0.1 < truth["left_eye_gap"][0]
+
+
+def test_the_bundled_clip_and_its_truth_are_what_the_script_renders():
+    sheet, scene = read_sheet(ASSETS / "demo_truth.csv", ANGLES), Scene()
+    moments = demo.script(np.arange(demo.FPS * demo.SECONDS) / demo.FPS)
+    for name, values in scene.truth(moments).items():
+        assert sheet.numbers(name) == pytest.approx(values, abs=0.051)
+    with av.open(DEMO_CLIP) as container:
+        frames = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+    assert len(frames) == len(moments) and DEMO_CLIP.stat().st_size < 1_000_000
+    assert all(np.abs(frames[i] - scene.render(moments[i]).astype(int)).mean() < 4 for i in (0, 70, 205))
+    kinds = read_sheet(ASSETS / "demo_events.csv", ["kind"]).text("kind")
+    assert [kinds.count(kind) for kind in ("blink", "long_closure", "yawn", "head_off_road")] == [6, 1, 1, 2]
+    detector = cv2.CascadeClassifier(cv2.data.haarcascades + "haarcascade_frontalface_alt2.xml")
+    assert len(detector.detectMultiScale(cv2.cvtColor(frames[0], cv2.COLOR_RGB2GRAY), 1.2, minSize=(50, 50))) == 1
