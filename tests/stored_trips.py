@@ -45,6 +45,7 @@ def store(folder, name, columns, codec=None, table=".frames.parquet", view=None)
     status = Status(
         "done",
         source=str(source),
+        stamp=[source.stat().st_size] if codec else [],
         frames=len(columns["time_s"]),
         head_share=float(np.mean(columns["head_source"] > 0)),
         table=table,

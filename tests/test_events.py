@@ -123,6 +123,14 @@ def test_a_face_lost_on_a_turn_is_a_look_away():
     assert [event.direction for event in findings(trip).events] == ["left"]
 
 
+def test_a_face_fitted_to_the_back_of_the_head_gives_nothing():
+    trip = Trip().turn(5, 9, yaw=-70).set(["yaw"], 6, 8, -20).close_eyes(7, 7.2).set(["pose_confidence"], 5.5, 8.5, 0.1)
+    found = findings(trip)
+    assert [(event.kind, event.direction) for event in found.events] == [("head_off_road", "left")]
+    assert found.trip["eyes_seen_s"] == pytest.approx(17, abs=0.1)
+    assert len(findings(trip, least_pose_confidence=0).events) == 3
+
+
 def test_a_face_lost_head_on_is_only_unseen():
     found = findings(Trip().lose_face(5, 9))
     assert (found.events, found.trip["direction_seen_s"]) == ([], 16)

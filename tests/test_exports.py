@@ -91,7 +91,7 @@ def test_the_overlay_draws_the_box_where_it_is_in_the_upright_view(tmp_path, vie
 
 def test_a_video_that_changed_gets_no_overlay(tmp_path, caplog):
     base = store(tmp_path / "out", "a.mp4", Trip(1).columns(), "libx264")
-    write_video(tmp_path / "videos/a.mp4", np.arange(15) / 10)
+    write_video(tmp_path / "videos/a.mp4", np.arange(30) / 15)
     gpuface("overlay", tmp_path / "out", status=1)
     assert "not the video that was analysed" in caplog.text
     assert not Path(f"{base}.overlay.mp4").exists()

@@ -9,9 +9,10 @@ import pytest
 from stored_trips import MARKUP, gpuface, level_of, store
 from trips import Trip, eventful_trip
 
+from gpuface.behaviour.settings import EventSettings
 from gpuface.behaviour.signals import signals_from
 from gpuface.errors import GpufaceError
-from gpuface.output.review.queue import audit_stretches, doubtful_stretches
+from gpuface.output.review.queue import Stretch, audit_stretches, covered_seconds, doubtful_stretches
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 GUTTER = 140
@@ -127,7 +128,7 @@ def test_without_overlays_only_what_browsers_cannot_play_is_encoded(page, tmp_pa
     folder = tmp_path / "out"
     store(folder, MARKUP, Trip(3).columns(), "libx264")
     store(folder, "b.avi", Trip(1).columns(), "mpeg4")
-    gpuface("review", folder, "--overlays", "0")
+    gpuface("review", folder, "--overlay-minutes", "0")
     assert [path.name for path in folder.glob("*.overlay.mp4")] == ["b.avi.overlay.mp4"]
     show(page, folder, MARKUP)
     frame = click_at(page, "#detail", 0.5)
@@ -210,11 +211,15 @@ def test_a_two_hour_trip_can_be_sought_to_the_frame(page, tmp_path):
 
 
 def test_the_audit_is_a_repeatable_sample_of_confident_stretches():
-    signals = signals_from(Trip(600).lose_head(0, 300).columns())
+    signals = signals_from(Trip(600).lose_head(0, 300).columns(), EventSettings())
     sample = audit_stretches(signals, "a", 20)
     assert len(sample) == 20 and min(stretch.start_s for stretch in sample) >= 300
     assert sample == audit_stretches(signals, "a", 20) != audit_stretches(signals, "b", 20)
     assert [(s.start_s, round(s.end_s), s.reason) for s in doubtful_stretches(signals, [])] == [(0, 300, "no head")]
+
+
+def test_doubtful_time_counts_overlaps_once():
+    assert covered_seconds([Stretch(0, "blink", *span, "") for span in ((3, 6), (1, 4), (2, 3), (8, 9))]) == 6
 
 
 def test_someone_elses_review_folder_is_left_alone(folder):

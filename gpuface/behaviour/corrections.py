@@ -118,7 +118,7 @@ def apply_corrections(
                 # A rejected moment does not take with it a much longer event that new thresholds have made.
                 if 3 * shared > event.end_frame - event.start_frame:
                     standing.remove(event)
-                    states.eyes_shut[event.frames] &= event.kind not in CLOSURES
+                    states.eyes_shut[event.frames] &= event.kind not in CLOSURES or correction.new_kind in CLOSURES
     for correction in corrections:
         if correction.action != REJECT:
             kind = correction.new_kind or correction.kind

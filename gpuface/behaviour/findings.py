@@ -22,7 +22,7 @@ from gpuface.errors import GpufaceError
 from gpuface.files import atomic_path
 from gpuface.sheets import write_sheet
 
-__all__ = ["OUTPUT_SUFFIXES", "SIGNALS", "Findings", "find", "read_trip_measures", "write_findings"]
+__all__ = ["OUTPUT_SUFFIXES", "SIGNALS", "Findings", "find", "read_trip", "read_trip_measures", "write_findings"]
 
 # A clip's stored corrections are not among these: they are the reviewer's, and no run replaces them.
 EVENTS_SUFFIX, MINUTES_SUFFIX, TRIP_SUFFIX = OUTPUT_SUFFIXES = (".events.csv", ".minutes.csv", ".trip.json")
@@ -40,7 +40,7 @@ class Findings:
 def find(columns: Columns, settings: EventSettings, corrections: Sequence[Correction] = ()) -> Findings:
     """`columns` holds at least SIGNALS, for every frame of one clip."""
     corrections = merged(corrections) if len(columns["time_s"]) else []
-    signals = signals_from(columns, rejected_spans(corrections))
+    signals = signals_from(columns, settings, rejected_spans(corrections))
     calibration = calibrate(gather_evidence(signals, settings), settings)
     eyes, looks = find_closures(signals, calibration, settings), find_looks(signals, calibration, settings)
     states = States(eyes.seen, eyes.shut, np.isfinite(signals.mouth_gap), looks.seen, looks.centred)
@@ -75,8 +75,13 @@ def write_findings(base: Path, signals: Columns, settings: EventSettings) -> Non
         temporary.write_text(json.dumps(record) + "\n")
 
 
+def read_trip_measures(base: Path) -> Measures:
+    """With the calibration; empty if there are none."""
+    return read_trip(base).get("measures", {})
+
+
 def read_trip(base: Path) -> dict[str, Any]:
-    """The stored `measures` and the `settings` that gave them; empty if there are none."""
+    """A clip's `measures` and the `settings` behind them; empty if there are none."""
     path = Path(f"{base}{TRIP_SUFFIX}")
     try:
         record = json.loads(path.read_bytes())
@@ -87,7 +92,3 @@ def read_trip(base: Path) -> dict[str, Any]:
     if (version := record.get("format_version", 0)) > FORMAT_VERSION:
         raise GpufaceError(f"{path} has format {version}, newer than {FORMAT_VERSION}: upgrade gpuface")
     return record
-
-
-def read_trip_measures(base: Path) -> Measures:
-    return read_trip(base).get("measures", {})

@@ -67,8 +67,9 @@ def redo_events(
     pooled: dict[Path, Evidence] = {}
 
     def add_evidence(clip: StoredClip) -> None:
-        signals = signals_from(_signal_columns(clip), rejected_spans(corrections_of(clip)))
-        evidence, vehicle = gather_evidence(signals, thresholds(clip)), clip.base.parent
+        chosen = thresholds(clip)
+        signals = signals_from(_signal_columns(clip), chosen, rejected_spans(corrections_of(clip)))
+        evidence, vehicle = gather_evidence(signals, chosen), clip.base.parent
         pooled[vehicle] = pooled[vehicle] + evidence if vehicle in pooled else evidence
 
     def redo(clip: StoredClip) -> None:
@@ -76,7 +77,7 @@ def redo_events(
         if clip.base.parent in pooled:
             calibration: Calibration = calibrate(pooled[clip.base.parent], chosen)
             chosen = chosen.model_copy(update=vars(calibration))
-        with rewriting(clip, OUTPUT_SUFFIXES, chosen):
+        with rewriting(clip, OUTPUT_SUFFIXES):
             if clip.name in new:
                 store_corrections(clip.base, corrections_of(clip))
             write_findings(clip.base, columns, chosen)

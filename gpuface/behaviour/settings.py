@@ -16,6 +16,8 @@ class EventSettings(BaseModel):
     forward: tuple[Direction, Direction] | None = None  # yaw and pitch when facing the road; None calibrates
     open_gap: Annotated[float, Field(ge=0.02, le=0.5)] | None = None  # the usual eyelid gap; None calibrates
 
+    least_pose_confidence: Annotated[float, Field(ge=0, lt=1)] = 0.25  # under it, the whole face counts as lost
+
     shut_share: Share = 0.2  # of the open gap, for PERCLOS
     blink_share: Share = 0.6  # of the gap around it, which a blink dips below
     long_closure_s: Seconds = 0.5

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpuface.behaviour.settings import EventSettings
 from gpuface.behaviour.timeline import Timeline
 from gpuface.columns import GAP_CONFIDENCES, GAPS, Columns
 
 SIGNALS = ("time_s", "head_source", "yaw", "pitch", "pose_confidence", *GAPS, *GAP_CONFIDENCES)
 # Without refinement a hidden eye or mouth has a gap all the same, with a confidence near zero.
-LEAST_CONFIDENCE = 0.05
+LEAST_GAP_CONFIDENCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -22,31 +23,31 @@ class Signals:
     pitch: np.ndarray
     eye_gap: np.ndarray  # mean of the visible eyes
     mouth_gap: np.ndarray
-    pose_confidence: np.ndarray
+    pose_confidence: np.ndarray  # also of a face too doubtful to count as seen
     eye_confidence: np.ndarray
     mouth_confidence: np.ndarray
 
 
-def signals_from(columns: Columns, unseen: tuple[tuple[float, float], ...] = ()) -> Signals:
+def signals_from(columns: Columns, settings: EventSettings, unseen: tuple[tuple[float, float], ...] = ()) -> Signals:
     """`unseen` are spans of seconds whose estimates a reviewer rejected."""
     timeline = Timeline(columns["time_s"])
     head = columns["head_source"] > 0
     for span in unseen:
         head[slice(*timeline.frames_between(*span))] = False
+    pose_confidence = np.where(head, np.fmax(columns["pose_confidence"], 0), 0)
+    # Landmarks fitted to the back of a head or to a hand still give angles, and gaps that look sure of themselves.
+    face = head & np.isfinite(columns["yaw"]) & (pose_confidence >= settings.least_pose_confidence)
 
-    def seen(name: str, confidence_name: str, least: float) -> tuple[np.ndarray, np.ndarray]:
-        trusted = head & np.isfinite(columns[name]) & ~(columns[confidence_name] < least)
-        return np.where(trusted, columns[name], np.nan), np.where(trusted, np.fmax(columns[confidence_name], 0), 0)
+    def seen(name: str, confidence_name: str) -> tuple[np.ndarray, np.ndarray]:
+        trusted = face & np.isfinite(columns[name]) & (columns[confidence_name] >= LEAST_GAP_CONFIDENCE)
+        return np.where(trusted, columns[name], np.nan), np.where(trusted, columns[confidence_name], 0)
 
-    (right, right_confidence), (left, left_confidence), (mouth, mouth_confidence) = (
-        seen(*names, LEAST_CONFIDENCE) for names in zip(GAPS, GAP_CONFIDENCES, strict=True)
-    )
-    yaw, pose_confidence = seen("yaw", "pose_confidence", 0)
+    (right, right_confidence), (left, left_confidence), (mouth, mouth_confidence) = map(seen, GAPS, GAP_CONFIDENCES)
     return Signals(
         timeline=timeline,
         head=head,
-        yaw=yaw,
-        pitch=np.where(np.isnan(yaw), np.nan, columns["pitch"]),
+        yaw=np.where(face, columns["yaw"], np.nan),
+        pitch=np.where(face, columns["pitch"], np.nan),
         eye_gap=(np.fmin(right, left) + np.fmax(right, left)) / 2,
         mouth_gap=mouth,
         pose_confidence=pose_confidence,

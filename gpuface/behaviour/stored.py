@@ -9,10 +9,13 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
+from pydantic import ValidationError
+
 from gpuface.batch.locks import STATE_FOLDER, Locks
 from gpuface.batch.report import printable
 from gpuface.batch.results import StoredClip, stored_clips
 from gpuface.batch.status import read_status, set_aside, size_and_checksum, write_status
+from gpuface.behaviour.findings import read_trip
 from gpuface.behaviour.settings import EventSettings
 from gpuface.errors import GpufaceError
 from gpuface.files import atomic_path
@@ -35,7 +38,11 @@ def shown_name(clip: StoredClip) -> str:
 
 
 def settings_of(clip: StoredClip) -> EventSettings:
-    return EventSettings.model_validate(clip.config.get("events", {}))
+    """Those last used. The status keeps the run's own, so that resuming the run does not undo `gpuface events`."""
+    try:
+        return EventSettings.model_validate(read_trip(clip.base)["settings"])
+    except (KeyError, ValidationError):
+        return EventSettings.model_validate(clip.config.get("events", {}))
 
 
 class ClipNames:
@@ -88,7 +95,7 @@ def progress(items: Sequence[Item], doing: str) -> Iterable[Item]:
 
 
 @contextmanager
-def rewriting(clip: StoredClip, suffixes: Sequence[str], settings: EventSettings | None = None) -> Iterator[None]:
+def rewriting(clip: StoredClip, suffixes: Sequence[str]) -> Iterator[None]:
     """Hold a clip while its files are written, and record them in its status. One that someone edited is kept."""
     folder = clip.base.parents[clip.name.count("/")]
     with Locks(folder / STATE_FOLDER / "clips.lock") as locks:
@@ -101,8 +108,6 @@ def rewriting(clip: StoredClip, suffixes: Sequence[str], settings: EventSettings
                 log.warning("%s was changed after it was written, and is kept as %s", path, set_aside(path).name)
         try:
             yield
-            if settings is not None:
-                status = replace(status, config=status.config | {"events": settings.model_dump(mode="json")})
         finally:
             written = {suffix: size_and_checksum(path) for suffix, path in paths.items() if path.exists()}
             write_status(clip.base, replace(status, outputs=status.outputs | written))

@@ -6,19 +6,19 @@ import typer
 
 def command(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Output folder of `gpuface run`.")],
-    overlays: Annotated[
-        int,
+    overlay_minutes: Annotated[
+        float,
         typer.Option(
             metavar="N",
             min=0,
-            help="Draw overlays for the N clips that come first in the queues. "
+            help="Draw overlays on up to N minutes of video, for the clips that come first in the queues. "
             "The rest show their own video, or get an overlay too if browsers cannot play it.",
         ),
-    ] = 100,
+    ] = 30,
 ) -> None:
     """Write pages for checking results by eye and correcting events. They work offline, from disk."""
     from gpuface.output.review.site import write_review
 
-    page, failed = write_review(folder, overlays)
+    page, failed = write_review(folder, overlay_minutes)
     print(f"Open {page.resolve().as_uri()}")
     raise typer.Exit(1 if failed else 0)

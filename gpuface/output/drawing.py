@@ -36,7 +36,7 @@ class Painter:
         self._close_up: np.ndarray | None = None  # centre and side of the enlarged square
 
     def paint(self, row: int, picture: np.ndarray) -> np.ndarray:
-        """uint8 (h, w) picture of the view -> uint8 RGB of `shape`."""
+        """uint8 (h, w) picture of the view -> the planes of a YUV 4:2:0 picture of `shape`."""
         canvas = self._blank.copy()
         scene = cv2.cvtColor(cv2.resize(picture, self._size), cv2.COLOR_GRAY2RGB)
         x, y, w, h = self._values(HEAD_BOX, row)
@@ -49,7 +49,7 @@ class Painter:
             self._draw_face(scene, row)
         canvas[: self._size[1], : self._size[0]] = scene
         self._write_panel(canvas, row)
-        return canvas
+        return cv2.cvtColor(canvas, cv2.COLOR_RGB2YUV_I420)
 
     def _values(self, names: tuple[str, ...], row: int) -> list[float]:
         return [self._columns[name].item(row) for name in names]

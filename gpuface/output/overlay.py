@@ -8,6 +8,7 @@ from pathlib import Path
 import av
 
 from gpuface.batch.results import StoredClip
+from gpuface.batch.status import read_status
 from gpuface.behaviour.findings import read_trip_measures
 from gpuface.behaviour.stored import replacing, settings_of
 from gpuface.behaviour.timeline import Timeline
@@ -19,6 +20,7 @@ from gpuface.video import View, open_video
 OVERLAY_SUFFIX = ".overlay.mp4"
 TICK = Fraction(1, 90000)
 TIME_TOLERANCE_S = 0.005
+CHANGED = "this is not the video that was analysed: run it again"
 
 
 def overlay_path(clip: StoredClip) -> Path:
@@ -30,6 +32,13 @@ def has_overlay(clip: StoredClip) -> bool:
     with suppress(av.FFmpegError, OSError), av.open(str(overlay_path(clip).absolute())) as container:
         return container.metadata.get("comment") == _signature(clip)
     return False
+
+
+def check_source(clip: StoredClip) -> None:
+    """By size and not by date, which a copy of the archive changes."""
+    status = read_status(clip.base)
+    if status and status.stamp and status.stamp[0] != clip.source.stat().st_size:
+        raise VideoError(CHANGED)
 
 
 def ensure_overlay(clip: StoredClip) -> Path:
@@ -46,8 +55,7 @@ def _write_overlay(clip: StoredClip) -> None:
     columns = read_frames(clip.table)
     timeline = Timeline(columns["time_s"])
     with open_video(clip.source, decoder="pyav") as video, replacing(clip, OVERLAY_SUFFIX) as temporary:
-        if (video.info.width, video.info.height) != (clip.info["width"], clip.info["height"]):
-            raise _changed(clip)
+        check_source(clip)
         view = _view(clip)
         painter = Painter(columns, view, _open_gap(clip), settings_of(clip))
         with av.open(str(temporary.absolute()), "w", "mp4", options={"movflags": "+faststart"}) as container:
@@ -62,21 +70,17 @@ def _write_overlay(clip: StoredClip) -> None:
             for start_s, (time_s, picture) in zip(timeline.starts, video.frames(view), strict=False):
                 if abs(time_s - start_s) > TIME_TOLERANCE_S:
                     break
-                frame = av.VideoFrame.from_ndarray(painter.paint(rows, picture), "rgb24")
+                frame = av.VideoFrame.from_ndarray(painter.paint(rows, picture), "yuv420p")
                 rows, tick = rows + 1, max(round(start_s / TICK), tick + 1)
                 frame.pts, frame.time_base = tick, TICK
                 container.mux(stream.encode(frame))
             container.mux(stream.encode())
         if rows < len(timeline):
-            raise _changed(clip)
+            raise VideoError(CHANGED)
 
 
 def _open_gap(clip: StoredClip) -> float | None:
     return read_trip_measures(clip.base).get("open_gap")
-
-
-def _changed(clip: StoredClip) -> VideoError:
-    return VideoError(f"{clip.source} is not the video that was analysed: run it again")
 
 
 def _view(clip: StoredClip) -> View:
@@ -92,7 +96,7 @@ def _view(clip: StoredClip) -> View:
 
 
 def _signature(clip: StoredClip) -> str:
-    assert clip.table
-    table, settings = clip.table.stat(), settings_of(clip)
+    status, settings = read_status(clip.base), settings_of(clip)
+    table = status and status.outputs.get(status.table or "")  # its size and checksum
     drawn = (_open_gap(clip), settings.shut_share, settings.blink_share, settings.yawn_gap)
-    return f"gpuface {short_hash(repr((table.st_size, table.st_mtime_ns, drawn)))}"
+    return f"gpuface {short_hash(repr((table, drawn)))}"

@@ -26,7 +26,7 @@ class Stretch:
 
 def doubtful_stretches(signals: Signals, events: list[Event]) -> list[Stretch]:
     """Worst first."""
-    timeline, posed = signals.timeline, np.isfinite(signals.yaw)
+    timeline, posed = signals.timeline, signals.pose_confidence > 0
     doubt = _doubt(signals)
     first, stop = timeline.runs(timeline.bridged(doubt > DOUBTFUL, 0.5))
     length = timeline.seconds(first, stop)
@@ -62,6 +62,15 @@ def audit_stretches(signals: Signals, name: str, count: int) -> list[Stretch]:
     ]
 
 
+def covered_seconds(stretches: list[Stretch]) -> float:
+    """Time in which several overlap counts once."""
+    total = reached = 0.0
+    for stretch in sorted(stretches, key=lambda one: one.start_s):
+        total += max(stretch.end_s - max(stretch.start_s, reached), 0)
+        reached = max(reached, stretch.end_s)
+    return total
+
+
 def _doubt(signals: Signals) -> np.ndarray:
     unanswered = np.where(signals.head, NO_FACE_DOUBT, NO_HEAD_DOUBT)
-    return np.where(np.isfinite(signals.yaw), 1 - signals.pose_confidence, unanswered)
+    return np.where(signals.pose_confidence > 0, 1 - signals.pose_confidence, unanswered)

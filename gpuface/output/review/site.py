@@ -15,6 +15,7 @@ from typing import Any
 import av
 import numpy as np
 
+from gpuface.batch.report import printable
 from gpuface.batch.results import StoredClip, stored_clips
 from gpuface.batch.status import ForeignFileError
 from gpuface.behaviour.corrections import merged, stored_corrections
@@ -24,8 +25,8 @@ from gpuface.behaviour.stored import progress, settings_of, shown_name
 from gpuface.errors import GpufaceError
 from gpuface.files import atomic_path, short_hash
 from gpuface.output.exports import relative_url
-from gpuface.output.overlay import ensure_overlay, has_overlay
-from gpuface.output.review.queue import Stretch, audit_stretches, doubtful_stretches
+from gpuface.output.overlay import check_source, ensure_overlay, has_overlay
+from gpuface.output.review.queue import Stretch, audit_stretches, covered_seconds, doubtful_stretches
 from gpuface.output.tables import read_frames
 
 REVIEW_FOLDER = "review"
@@ -39,10 +40,10 @@ log = logging.getLogger(__name__)
 Queue = list[tuple[Stretch, int]]  # with the clip's place in the list
 
 
-def write_review(folder: Path, overlays: int = 100) -> tuple[Path, int]:
+def write_review(folder: Path, overlay_minutes: float = 30) -> tuple[Path, int]:
     """Gives the page, and the number of analysed clips that it cannot show in full.
 
-    The `overlays` clips that come first in the queues get an overlay, as does any that a browser cannot play.
+    Clips get overlays in the queues' order while `overlay_minutes` last, and always if browsers cannot play them.
     """
     clips = list(stored_clips(folder))
     if not clips:
@@ -61,18 +62,21 @@ def write_review(folder: Path, overlays: int = 100) -> tuple[Path, int]:
             its_doubtful, its_audit = _write_clip(clip, site / "clips" / f"{row['id']}.js")
             corrections += [[row["name"], *astuple(one)[1:]] for one in merged(stored_corrections(clip.base))]
         except GpufaceError as error:
-            log.warning("%s: %s", clip.name, error)
+            log.warning("%s: %s", printable(clip.name), printable(str(error)))
             row |= {"status": "failed", "reason": str(error)}
             continue
-        row |= {"data": True, "doubtful_s": round(sum(s.end_s - s.start_s for s in its_doubtful), 1)}
+        row |= {"data": True, "doubtful_s": round(covered_seconds(its_doubtful), 1)}
         doubtful = _lowest(doubtful + [(one, place) for one in its_doubtful[:QUEUE_PER_CLIP]], QUEUE_LENGTH, lazy=True)
         audit = _lowest(audit + [(one, place) for one in its_audit], AUDIT_LENGTH, lazy=True)
     doubtful, audit = _lowest(doubtful, QUEUE_LENGTH), _lowest(audit, AUDIT_LENGTH)
 
     in_turn = sorted([*enumerate(doubtful), *enumerate(audit)], key=lambda entry: entry[0])
     order = dict.fromkeys([place for _, (_, place) in in_turn] + [i for i, row in enumerate(rows) if row["data"]])
-    for turn, place in enumerate(progress(list(order), "pictures")):
-        rows[place] |= _picture(clips[place], site, wants_overlay=turn < overlays)
+    left_s = 60 * overlay_minutes
+    for place in progress(list(order), "pictures"):
+        fits = (length_s := rows[place]["video_s"] or 0) < left_s
+        left_s -= length_s * fits
+        rows[place] |= _picture(clips[place], site, wants_overlay=fits)
 
     overview = {
         "id": short_hash(str(folder.resolve())),
@@ -113,7 +117,7 @@ def _listed(stretch: Stretch) -> list[Any]:
 def _write_clip(clip: StoredClip, path: Path) -> tuple[list[Stretch], list[Stretch]]:
     assert clip.table
     columns, settings = read_frames(clip.table, SIGNALS), settings_of(clip)
-    signals, corrections = signals_from(columns), stored_corrections(clip.base)
+    signals, corrections = signals_from(columns, settings), stored_corrections(clip.base)
     findings = find(columns, settings, corrections)
     events = [event for event in findings.events if not event.corrected]
     if corrections:
@@ -128,7 +132,7 @@ def _write_clip(clip: StoredClip, path: Path) -> tuple[list[Stretch], list[Stret
         _lane("pitch", signals.pitch, (60, -60), forward and forward[1]),  # down is down
         _lane("eyes", signals.eye_gap, (0, round(1.6 * (open_gap or 0.1), 3)), open_gap),
         _lane("mouth", signals.mouth_gap, (0, 1), settings.yawn_gap),
-        _lane("confidence", np.where(np.isnan(signals.yaw), np.nan, signals.pose_confidence), (0, 1), 0.5),
+        _lane("confidence", columns["pose_confidence"], (0, 1), 0.5),
     ]
     data = {
         "id": path.stem,
@@ -160,11 +164,13 @@ def _write_script(path: Path, template: str, data: dict[str, Any]) -> None:
 
 def _picture(clip: StoredClip, site: Path, wants_overlay: bool) -> dict[str, str]:
     try:
-        plain = not wants_overlay and not has_overlay(clip) and _browsers_play(clip.source)
-        return {"video": relative_url(clip.source if plain else ensure_overlay(clip), site)}
+        if wants_overlay or has_overlay(clip) or not _browsers_play(clip.source):
+            return {"video": relative_url(ensure_overlay(clip), site)}
+        check_source(clip)
+        return {"video": relative_url(clip.source, site)}
     except GpufaceError as error:
-        log.warning("%s has no picture: %s", clip.name, error)
-        return {"no_video": str(error)}
+        log.warning("%s has no picture: %s", printable(clip.name), printable(reason := f"{clip.source}: {error}"))
+        return {"no_video": reason}
 
 
 def _browsers_play(path: Path) -> bool:
