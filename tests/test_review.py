@@ -13,6 +13,7 @@ from gpuface.behaviour.settings import EventSettings
 from gpuface.behaviour.signals import signals_from
 from gpuface.errors import GpufaceError
 from gpuface.output.review.queue import Stretch, audit_stretches, covered_seconds, doubtful_stretches
+from gpuface.output.review.site import write_review
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 GUTTER = 140
@@ -133,6 +134,21 @@ def test_without_overlays_only_what_browsers_cannot_play_is_encoded(page, tmp_pa
     show(page, folder, MARKUP)
     frame = click_at(page, "#detail", 0.5)
     assert shown_level(page, tmp_path) == pytest.approx(level_of(frame), abs=4)
+
+
+def test_the_page_works_before_its_overlays_are_drawn(page, tmp_path):
+    folder, before = tmp_path / "out", []
+    store(folder, "b.avi", Trip(1).columns(), "mpeg4")
+
+    def look(_):
+        show(page, folder, "b.avi")
+        before.append(page.inner_text("#no-video"))
+
+    write_review(folder, on_ready=look)
+    assert "not drawn yet" in before[0]
+    page.reload()
+    loaded(page, "b.avi")
+    assert shown_level(page, tmp_path) == pytest.approx(level_of(0), abs=4)
 
 
 def test_a_clip_whose_video_is_gone_says_so(page, original):

@@ -19,6 +19,5 @@ def command(
     """Write pages for checking results by eye and correcting events. They work offline, from disk."""
     from gpuface.output.review.site import write_review
 
-    page, failed = write_review(folder, overlay_minutes)
-    print(f"Open {page.resolve().as_uri()}")
+    _, failed = write_review(folder, overlay_minutes, lambda page: print(f"Open {page.resolve().as_uri()}", flush=True))
     raise typer.Exit(1 if failed else 0)

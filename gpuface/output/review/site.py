@@ -7,12 +7,12 @@ import base64
 import heapq
 import json
 import logging
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import astuple
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import av
 import numpy as np
 
 from gpuface.batch.report import printable
@@ -24,8 +24,7 @@ from gpuface.behaviour.signals import signals_from
 from gpuface.behaviour.stored import progress, settings_of, shown_name
 from gpuface.errors import GpufaceError
 from gpuface.files import atomic_path, short_hash
-from gpuface.output.exports import relative_url
-from gpuface.output.overlay import check_source, ensure_overlay, has_overlay
+from gpuface.output.review.pictures import draw_pictures, link_pictures
 from gpuface.output.review.queue import Stretch, audit_stretches, covered_seconds, doubtful_stretches
 from gpuface.output.tables import read_frames
 
@@ -40,10 +39,13 @@ log = logging.getLogger(__name__)
 Queue = list[tuple[Stretch, int]]  # with the clip's place in the list
 
 
-def write_review(folder: Path, overlay_minutes: float = 30) -> tuple[Path, int]:
+def write_review(
+    folder: Path, overlay_minutes: float = 30, on_ready: Callable[[Path], object] | None = None
+) -> tuple[Path, int]:
     """Gives the page, and the number of analysed clips that it cannot show in full.
 
     Clips get overlays in the queues' order while `overlay_minutes` last, and always if browsers cannot play them.
+    `on_ready` is given the page as soon as it can be opened, before those are drawn.
     """
     clips = list(stored_clips(folder))
     if not clips:
@@ -70,14 +72,6 @@ def write_review(folder: Path, overlay_minutes: float = 30) -> tuple[Path, int]:
         audit = _lowest(audit + [(one, place) for one in its_audit], AUDIT_LENGTH, lazy=True)
     doubtful, audit = _lowest(doubtful, QUEUE_LENGTH), _lowest(audit, AUDIT_LENGTH)
 
-    in_turn = sorted([*enumerate(doubtful), *enumerate(audit)], key=lambda entry: entry[0])
-    order = dict.fromkeys([place for _, (_, place) in in_turn] + [i for i, row in enumerate(rows) if row["data"]])
-    left_s = 60 * overlay_minutes
-    for place in progress(list(order), "pictures"):
-        fits = (length_s := rows[place]["video_s"] or 0) < left_s
-        left_s -= length_s * fits
-        rows[place] |= _picture(clips[place], site, wants_overlay=fits)
-
     overview = {
         "id": short_hash(str(folder.resolve())),
         "title": folder.resolve().name,
@@ -86,10 +80,19 @@ def write_review(folder: Path, overlay_minutes: float = 30) -> tuple[Path, int]:
         "audit": [[place, *_listed(stretch)] for stretch, place in audit],
         "corrections": corrections,
     }
-    _write_script(site / "overview.js", "const OVERVIEW = {};", overview)
+    in_turn = sorted([*enumerate(doubtful), *enumerate(audit)], key=lambda entry: entry[0])
+    order = dict.fromkeys([place for _, (_, place) in in_turn] + [i for i, row in enumerate(rows) if row["data"]])
+    to_draw = link_pictures([(clips[place], rows[place]) for place in order], site, 60 * overlay_minutes)
+
+    # The page is usable before the overlays, which can take hours for an archive that browsers cannot play.
+    publish = partial(_write_script, site / "overview.js", "const OVERVIEW = {};", overview)
+    publish()
     for asset in sorted(PAGE.iterdir(), key=lambda path: path.name == index.name):
         with atomic_path(site / asset.name) as temporary:
             temporary.write_bytes(asset.read_bytes())
+    if on_ready:
+        on_ready(index)
+    draw_pictures(to_draw, site, publish)
     return index, sum(bool(clip.table) and "video" not in row for clip, row in zip(clips, rows, strict=True))
 
 
@@ -160,29 +163,3 @@ def _packed(values: np.ndarray, dtype: str) -> str:
 def _write_script(path: Path, template: str, data: dict[str, Any]) -> None:
     with atomic_path(path) as temporary:
         temporary.write_text(template.format(json.dumps(data, separators=(",", ":"))) + "\n")
-
-
-def _picture(clip: StoredClip, site: Path, wants_overlay: bool) -> dict[str, str]:
-    try:
-        if wants_overlay or has_overlay(clip) or not _browsers_play(clip.source):
-            return {"video": relative_url(ensure_overlay(clip), site)}
-        check_source(clip)
-        return {"video": relative_url(clip.source, site)}
-    except GpufaceError as error:
-        log.warning("%s has no picture: %s", printable(clip.name), printable(reason := f"{clip.source}: {error}"))
-        return {"no_video": reason}
-
-
-def _browsers_play(path: Path) -> bool:
-    """8-bit H.264 in MP4 whose clock starts at its first frame, as the tables' does."""
-    with suppress(av.FFmpegError, OSError, IndexError), av.open(str(path), metadata_errors="ignore") as container:
-        stream = container.streams.video[0]
-        codec = stream.codec_context
-        return (
-            path.suffix.lower() in (".mp4", ".m4v")
-            and "mp4" in container.format.name
-            and (codec.name, codec.pix_fmt) in (("h264", "yuv420p"), ("h264", "yuvj420p"))
-            and len(container.streams.video) == 1
-            and not stream.start_time
-        )
-    return False
