@@ -1,13 +1,16 @@
 """Where a window's frames gather: in main memory, or on a GPU."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from gpuface.video.picture import GAIN, Picture
+from gpuface.video.scratch import Scratch
 from gpuface.video.view import View
+from gpuface.video.windowing import MAX_BYTES
 
 UPLOAD_BYTES = 4 << 20  # large enough for the bus, small enough to travel while the next frames are decoded
+
+_scratch = Scratch(MAX_BYTES)
 
 
 class FrameBuffer:
@@ -15,7 +18,7 @@ class FrameBuffer:
 
     def __init__(self, view: View, capacity: int) -> None:
         self._view = view
-        self._pixels = np.empty((capacity, *view.shape), np.uint8)  # pages left unused cost nothing
+        self._pixels = _scratch.take(capacity, *view.shape)
 
     def put(self, index: int, picture: Picture) -> None:
         picture.render(self._view, self._pixels[index])

@@ -13,6 +13,7 @@ from gpuface.video.picture import Picture
 from gpuface.video.reader import Reader
 from gpuface.video.routes import check_name, choose, fallback_reason
 from gpuface.video.sampling import after_key_frames, find_key_frames, spread
+from gpuface.video.scratch import Scratch
 from gpuface.video.source import Source
 from gpuface.video.view import View
 
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
     import torch
 
 MAX_KEPT_BYTES = 320 << 20  # ten seconds of 720p at 30 frames/s
+SHORT_FRAMES = 320  # keeping this many costs less than finding and decoding key frames
+
+_scratch = Scratch(MAX_KEPT_BYTES)
 
 
 @dataclass(frozen=True)
@@ -115,22 +119,30 @@ class Video:
             empty = False
             yield time_s, picture.render(self.whole_frame)
         if empty:
-            yield next(self.frames())
+            if (first := next(self.frames(), None)) is None:
+                raise VideoError(self.damage or "no frame can be decoded")
+            yield first
 
     def _sample(self, count: int) -> Iterator[tuple[float, Picture]]:
-        with Reader(self.path) as reader:
-            keys = find_key_frames(self._source, reader, count)
-        room = MAX_KEPT_BYTES // (self.info.width * self.info.height)
-        if 2 * len(keys.places) < count and keys.clip_frames <= room:
+        stated = self.info.frame_count
+        kept = self._keep(stated) if stated and stated <= SHORT_FRAMES else None
+        if not kept:
+            with Reader(self.path) as reader:
+                keys = find_key_frames(self._source, reader, count)
             # Reaching frames between key frames decodes most of the clip, so keep it for the pass that follows.
-            self._kept = self._kept or self._decode_all(min(room, 2 * keys.clip_frames + 64))
-            if self._kept:
-                return (self._kept[index] for index in spread(len(self._kept), count))
-        return after_key_frames(self._source, keys, count)
+            if 2 * len(keys.places) >= count or not (kept := self._keep(keys.clip_frames)):
+                return after_key_frames(self._source, keys, count)
+        return (kept[index] for index in spread(len(kept), count))
+
+    def _keep(self, expected: int) -> list[tuple[float, Picture]] | None:
+        room = MAX_KEPT_BYTES // (self.info.width * self.info.height)
+        if self._kept is None and expected <= room:
+            self._kept = self._decode_all(min(room, 2 * expected + 64))
+        return self._kept
 
     def _decode_all(self, room: int) -> list[tuple[float, Picture]] | None:
         """None if the header understated the clip's length."""
-        block = np.empty((room, self.info.height, self.info.width), np.uint8)  # pages left unused cost nothing
+        block = _scratch.take(room, self.info.height, self.info.width)
         kept: list[tuple[float, Picture]] = []
         for time_s, picture in self._source.pictures():
             if len(kept) == room:

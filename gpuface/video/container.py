@@ -21,32 +21,40 @@ FORMATS = (
     "mov,matroska,avi,mpegts,mpeg,asf,flv,ogg,mxf,nut,rm,wtv,dv,dhav,ifv,ivf,gif,yuv4mpegpipe,"
     "h264,hevc,h263,m4v,mpegvideo,vc1,obu,mjpeg,jpeg_pipe,mpjpeg,wav,mp3,aac,flac"
 )
-_OPTIONS = {
-    "protocol_whitelist": "file",
-    "format_whitelist": FORMATS,
-    "fflags": "+sortdts",  # read an AVI by its index: counting chunks would shift every time after a damaged one
-}
 _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 
 
 def open_stream(path: Path, hwaccel: HWAccel | None = None) -> tuple[InputContainer, VideoStream]:
     """The file and its largest video stream, set to decode on the calling thread."""
+    # An AVI is best read by its index: counting its chunks would shift every time after a damaged one.
+    container, stream = _open(path, hwaccel, {"fflags": "+sortdts"})
+    if format_of(container) == "avi" and not has_whole_index(stream):
+        container.close()
+        return _open(path, hwaccel, {})
+    return container, stream
+
+
+def has_whole_index(avi_stream: VideoStream) -> bool:
+    index, count = avi_stream.index_entries, len(avi_stream.index_entries)
+    return count > 1 and 2 * index[count - 1].timestamp - index[count - 2].timestamp >= avi_stream.frames > 0
+
+
+def _open(path: Path, hwaccel: HWAccel | None, options: dict[str, str]) -> tuple[InputContainer, VideoStream]:
     try:
         if not stat.S_ISREG(path.stat().st_mode):  # a pipe would block for ever
             raise VideoError("not a regular file")
-        try:
-            container = av.open(
-                str(path.absolute()),  # FFmpeg reads a relative name with a colon as a URL
-                container_options=_OPTIONS,
-                metadata_errors="ignore",
-                hwaccel=hwaccel,
-            )
-        except av.FFmpegError as error:
-            if hwaccel:
-                raise VideoError(f"NVDEC did not start: {error.strerror}") from None
-            raise VideoError(_why_unreadable(path, error)) from None
+        path.open("rb").close()  # so that FFmpeg's errors are about the content alone
     except OSError as error:
         raise VideoError(f"cannot read the file: {error.strerror}") from None
+    try:
+        container = av.open(
+            str(path.absolute()),  # FFmpeg reads a relative name with a colon as a URL
+            container_options=options | {"protocol_whitelist": "file", "format_whitelist": FORMATS},
+            metadata_errors="ignore",
+            hwaccel=hwaccel,
+        )
+    except (av.FFmpegError, RuntimeError) as error:
+        raise VideoError(f"NVDEC did not start: {error}" if hwaccel else _why_unreadable(path)) from None
     try:
         return container, _main_stream(container)
     except VideoError:
@@ -73,7 +81,7 @@ def _main_stream(container: InputContainer) -> VideoStream:
     return stream
 
 
-def _why_unreadable(path: Path, error: av.FFmpegError) -> str:
+def _why_unreadable(path: Path) -> str:
     with path.open("rb") as file:
         head = file.read(4096)
     if not head:
@@ -82,7 +90,7 @@ def _why_unreadable(path: Path, error: av.FFmpegError) -> str:
         return "the MP4 index (moov atom) is missing or damaged, as when a recording or a copy is cut short"
     if any(mark in head for mark in (b"#EXTM3U", b"ffconcat", b"<MPD")):
         return "a playlist, not a video: only the file itself is ever read"
-    return f"not a video in a known format ({error.strerror})"
+    return "not a video in a known format, or its header is damaged"
 
 
 def missing_bytes(path: Path, container: InputContainer, stream: VideoStream) -> int:
@@ -98,8 +106,8 @@ def missing_bytes(path: Path, container: InputContainer, stream: VideoStream) ->
             return max(0, _riff_end(file) - size)
         if kind == "matroska":
             return (_segment_end(head) or size) - size
-        if kind == "asf" and (at := head.find(_ASF_FILE_PROPERTIES)) >= 0:
-            return max(0, int.from_bytes(head[at + 40 : at + 48], "little") - size)
+        if kind == "asf":
+            return max(0, asf_field(head, 40, 8) - size)
         if kind == "mpegts" and head[0:1] == head[188:189] == head[376:377] == b"G":
             return -size % 188
     return 0
@@ -108,6 +116,12 @@ def missing_bytes(path: Path, container: InputContainer, stream: VideoStream) ->
 def format_of(container: InputContainer) -> str:
     """FFmpeg's first name for the format: "mov" covers MP4, "matroska" WebM."""
     return container.format.name.partition(",")[0]
+
+
+def asf_field(head: bytes, offset: int, length: int) -> int:
+    """A number from an ASF header's file properties, or 0."""
+    at = head.find(_ASF_FILE_PROPERTIES)
+    return 0 if at < 0 else int.from_bytes(head[at + offset : at + offset + length], "little")
 
 
 def _riff_end(file: BinaryIO) -> int:

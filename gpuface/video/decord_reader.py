@@ -78,7 +78,7 @@ class Decord:
     def pictures(self, start_s: float, stop_s: float) -> Pictures:
         """On a CPU, PyAV checks every frame. On a GPU, whose point is to spare the CPU, it checks the key frames."""
         whole = View(0, 0, *self._source.display.size)
-        references = self._source.read(0, np.inf, self._new_reader, self._show_reference)
+        references = self._key_frames() if self._on_gpu else self._source.read(0, np.inf, None, self._show_reference)
         reference = next(references, None)
         for time_s, luma in zip(self._times.tolist(), self._decoded(), strict=True):
             if time_s >= stop_s:
@@ -96,11 +96,17 @@ class Decord:
             if time_s >= start_s:
                 yield time_s, Picture(luma if luma.is_cuda else luma.numpy(), limited=False)
 
-    def _new_reader(self) -> Reader:
-        reader = Reader(self._source.path)
-        if self._on_gpu:
-            reader.codec.skip_frame = "NONKEY"
-        return reader
+    def _key_frames(self) -> Pictures:
+        """Each is decoded alone: told to skip the others, FFmpeg gives those of an open GOP out of order."""
+        with Reader(self._source.path) as reader:
+            for packet in reader.packets():
+                if packet.is_keyframe:
+                    frames = list(reader.decode([packet]))
+                    reader.codec.flush_buffers()
+                    if reader.fault:
+                        raise _misread(reader.fault.describe(self._source.clock))
+                    for frame in frames:
+                        yield self._source.clock.seconds(frame.pts or 0), self._show_reference(frame, reader.stream)
 
     def _show_reference(self, frame: VideoFrame, stream: VideoStream) -> Picture:
         if (frame.width, frame.height) != self._source.display.stored:
@@ -121,7 +127,7 @@ class Decord:
                 with decord.bridge.use_torch():
                     red, green, blue = reader.next().unbind(-1)
                 luma = (red * weights[0]).add_(green, alpha=weights[1]).add_(blue, alpha=weights[2])
-                if self._on_gpu:  # Decord writes its next frames into this memory on a stream of its own
+                if luma.is_cuda:  # Decord writes its next frames into this memory on a stream of its own
                     torch.cuda.current_stream(self._index).synchronize()
                 yield luma.round_().to(torch.uint8)
         except (decord.DECORDError, decord.DECORDLimitReachedError, RuntimeError, StopIteration) as error:

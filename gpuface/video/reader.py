@@ -10,9 +10,10 @@ from av.codec.hwaccel import HWAccel
 
 from gpuface.video.clock import Clock
 from gpuface.video.container import format_of, open_stream
+from gpuface.video.losses import DAMAGED, watched_packets
+from gpuface.video.soundness import Soundness
 
 MAX_DEMUX_ERRORS = 100  # in a row
-MATROSKA_OVERHEAD = 512  # more bytes than headers take between two blocks
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,12 @@ class Fault:
 
 class Reader:
     def __init__(self, path: Path, hwaccel: HWAccel | None = None) -> None:
+        self.path = path
         self.container, self.stream = open_stream(path, hwaccel)
         self.codec = self.stream.codec_context
+        self.codec.copy_opaque = True
         self.format = format_of(self.container)
+        self.soundness = Soundness()
         self.fault: Fault | None = None  # the first one met
 
     def __enter__(self) -> "Reader":
@@ -41,6 +45,10 @@ class Reader:
 
     def note(self, what: str, stamp: float | None) -> None:
         self.fault = self.fault or Fault(what, stamp)
+
+    def _note_loss(self, what: str, stamp: float | None) -> None:
+        self.note(what, stamp)
+        self.soundness.lose_next()
 
     def seek(self, stamp: float) -> bool:
         """Go to a key frame at or before `stamp`, as far as the container knows."""
@@ -54,16 +62,17 @@ class Reader:
         errors, stamp = 0, None
         while errors < MAX_DEMUX_ERRORS:
             try:
-                for packet in self._matroska() if self.format == "matroska" else self.container.demux(self.stream):
+                for packet in watched_packets(self.path, self.container, self.stream, self._note_loss):
                     if packet.size:
                         errors, stamp = 0, packet.pts
-                        if packet.is_corrupt:
-                            self.note("damaged data", stamp)
+                        self.soundness.read(packet)
+                        if packet.is_corrupt and self.format != "mpegts":  # there, a join is flagged too
+                            self.soundness.spoil(packet)
                         yield packet
                 return
             except av.FFmpegError:
                 errors += 1
-                self.note("unreadable data", stamp)
+                self._note_loss("unreadable data", stamp)
 
     def decode(self, packets: Iterable[Packet]) -> Iterator[VideoFrame]:
         last, longest_step = None, 0
@@ -85,23 +94,12 @@ class Reader:
         try:
             frames = self.codec.decode(packet)
         except av.FFmpegError:
-            self.note("damaged data", None if packet is None else packet.pts)
+            self.note(DAMAGED, None if packet is None else packet.pts)
+            if packet is not None:
+                self.soundness.spoil(packet)
             return []
         for frame in frames:
             if frame.is_corrupt:
-                self.note("damaged data", frame.pts)
+                self.note(DAMAGED, frame.pts)
+        self.soundness.decoded(packet, frames)
         return frames
-
-    def _matroska(self) -> Iterator[Packet]:
-        """Matroska's demuxer silently skips from damage to the next cluster: both bytes and time then jump."""
-        end, latest, skipped = None, None, False
-        for packet in self.container.demux():
-            if packet.pos is not None:
-                skipped |= end is not None and packet.pos > end + MATROSKA_OVERHEAD
-                end = max(end or 0, packet.pos) + packet.size  # laced packets share one position
-            if packet.stream is self.stream:
-                if packet.pts is not None:
-                    if skipped and latest is not None and packet.pts - latest > 1.5 * (packet.duration or 0):
-                        self.note("damaged data", latest)
-                    latest, skipped = max(latest or 0, packet.pts), False
-                yield packet

@@ -43,19 +43,22 @@ def find_key_frames(source: Source, reader: Reader, count: int) -> KeyFrames:
 
 
 def after_key_frames(source: Source, keys: KeyFrames, count: int) -> Iterator[tuple[float, Picture]]:
-    """Each key frame and, if there are too few of them, some of the frames that follow it."""
+    """Each key frame and, if there are too few of them, some of the frames that follow it.
+
+    In a clip that cannot seek, the clock may have restarted unseen, so times are estimated from the frame rate.
+    """
     each = 1 if 2 * len(keys.places) >= count else count // max(1, len(keys.places))
     stride = max(1, min(round(MAX_STRIDE_S * source.fps), keys.clip_frames // count))
     last_s = -math.inf
     with Reader(source.path) as reader:
         for number, packets in _runs(source, reader, keys.places):
             reader.codec.flush_buffers()
-            stamped = source.clock.stamp(reader.decode(packets), lambda _: None) if each > 1 else None
-            frames = stamped or ((frame.pts or 0, frame) for frame in reader.decode(packets))
+            if each > 1:
+                frames = source.clock.stamp(reader.decode(packets), on_jump=lambda _: None)
+            else:  # a key frame's own stamp will do, and spares the clock's look ahead
+                frames = ((frame.pts or 0, frame) for frame in reader.decode(packets))
             for step, (stamp, frame) in enumerate(islice(frames, 0, (each - 1) * stride + 1, stride)):
-                time_s = source.clock.seconds(stamp)
-                if source.clock.counted or frame.pts is None or (time_s <= last_s and not source.seekable):
-                    time_s = (number + step * stride) / source.fps
+                time_s = source.clock.seconds(stamp) if source.seekable else (number + step * stride) / source.fps
                 if time_s > last_s:
                     last_s = time_s
                     yield time_s, source.display.show(frame, reader.stream)

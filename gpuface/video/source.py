@@ -12,7 +12,7 @@ from av import Packet, VideoFrame
 
 from gpuface.errors import VideoError
 from gpuface.video.clock import REORDER_FRAMES, Clock
-from gpuface.video.container import missing_bytes
+from gpuface.video.container import has_whole_index, missing_bytes
 from gpuface.video.picture import Display, Picture, is_limited
 from gpuface.video.reader import Reader
 
@@ -79,7 +79,7 @@ class Source:
             return False
         if self.format == "matroska":  # its index is read at the first seek
             return True
-        if not len(index) or self.clock.seconds(index[len(index) - 1].timestamp) < 0.9 * self.duration_s - 1:
+        if not len(index) or (self.format == "avi" and not has_whole_index(reader.stream)):
             return False
         middle = self.clock.origin + self.duration_s / 2 * self.clock.ticks_per_s
         key = index[max(0, index.search_timestamp(int(middle)))]
@@ -106,10 +106,10 @@ class Source:
     def read(
         self, start_s: float, stop_s: float, new_reader: Callable[[], Reader] | None, show: Callable[..., Picture]
     ) -> Pictures:
-        """Frames with start_s <= time < stop_s, each through `show(frame, stream)`."""
+        """Sound frames with start_s <= time < stop_s, each through `show(frame, stream)`."""
         reader, stamped = self._start(start_s, new_reader)
         with reader:
-            for stamp, frame in stamped:
+            for stamp, frame in reader.soundness.sound_only(stamped):
                 self._report(reader)
                 time_s = self.clock.seconds(stamp)
                 if time_s >= stop_s:
