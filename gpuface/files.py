@@ -38,9 +38,9 @@ def atomic_path(path: str | Path, token: str | None = None) -> Iterator[Path]:
 
 
 def remove_temporaries(paths: Iterable[Path]) -> None:
-    """Delete what killed writers of `paths`, all in one folder, left behind. Nobody may be writing them now."""
-    paths = list(paths)
-    prefixes = tuple(f"{TEMPORARY_PREFIX}{short_hash(path.name)}-" for path in paths)
-    for leftover in paths[0].parent.glob(f"{TEMPORARY_PREFIX}*"):
-        if leftover.name.startswith(prefixes):
-            leftover.unlink(missing_ok=True)
+    """Delete what killed writers of `paths`, which nobody may be writing now, left behind. This lists whole folders."""
+    owners = {(path.parent, short_hash(path.name)) for path in paths}
+    for folder in {folder for folder, _ in owners}:
+        for leftover in folder.glob(f"{TEMPORARY_PREFIX}*"):
+            if (folder, leftover.name.removeprefix(TEMPORARY_PREFIX).partition("-")[0]) in owners:
+                leftover.unlink(missing_ok=True)

@@ -4,6 +4,8 @@ Each Dask thread hands its tasks to a worker process like those of a local run. 
 fails one clip, with the same reason as on one machine, and the cluster loses no worker to it.
 """
 
+import logging
+import math
 import os
 import queue
 import threading
@@ -20,6 +22,8 @@ from gpuface.errors import GpufaceError
 
 CONNECT_TIMEOUT_S = 20
 RECOUNT_S = 5
+
+log = logging.getLogger(__name__)
 
 _pools: dict[int, tuple[str, LocalPool]] = {}  # on a Dask worker, by thread: the run it serves and its process
 _ended: set[str] = set()
@@ -49,7 +53,8 @@ class DaskPool:
         self._id, self._method, self._device, self._timeout_s = os.urandom(8).hex(), method, device, timeout_s
         self._tasks: dict[Any, Task] = {}  # by future
         self._finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._threads, self._counted = 0, -float(RECOUNT_S)
+        self._threads, self._counted = 0, -math.inf
+        self._had_workers: bool | None = None
 
     def start(self, count: int) -> None:
         """The cluster's owner starts its workers."""
@@ -71,6 +76,18 @@ class DaskPool:
                 self._threads, self._counted = sum(self._client.nthreads().values()), time.monotonic()
             except Exception as error:
                 raise GpufaceError(f"lost the Dask scheduler: {error}") from None
+            self._describe_workers()
+
+    def _describe_workers(self) -> None:
+        if bool(self._threads) == self._had_workers:
+            return
+        self._had_workers = bool(self._threads)
+        if not self._threads:
+            log.info("The Dask cluster has no workers: waiting for some")
+        elif self._device.lower() == "auto":
+            devices = self._client.run(resolve_devices, "auto", on_error="ignore")
+            if on_cpu := list(devices.values()).count(["cpu"]):
+                log.info("Running on the CPU on %d of %d Dask workers: they see no GPU", on_cpu, len(devices))
 
     def poll(self) -> Iterator[tuple[Task, Message]]:
         try:

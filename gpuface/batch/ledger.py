@@ -113,7 +113,7 @@ class Ledger:
                 write_status(base, Status("failed", str(error), clip.source, entry.stamp))
             raise error
         if old.status == UNFINISHED or not all(old.outputs.values()):
-            _sweep(base, old.outputs)
+            remove_temporaries(_files(base, old))
         # A table in the other format stays for as long as it is true.
         same_rows = self._same_rows(old, entry.stamp)
         stale = [suffix for suffix in old.outputs if suffix not in wanted and not same_rows]
@@ -137,12 +137,8 @@ class Ledger:
         write_status(base, status)
         return Claim(Job(entry.name, Path(clip.source), base, os.urandom(4).hex()), status, entry.has_table)
 
-    def finish(self, claim: Claim, written: Written, untidy: bool) -> Status:
+    def finish(self, claim: Claim, written: Written) -> Status:
         base, status = claim.job.base, replace(claim.status, config=self._config)
-        if untidy or any(piece.repeated for piece in written.pieces):
-            _sweep(base, status.outputs)
-        for piece in written.pieces:
-            piece.path.unlink(missing_ok=True)
         if not claim.events_only:
             damage = next((piece.damage for piece in written.pieces if piece.damage), "")
             status = replace(
@@ -161,16 +157,15 @@ class Ledger:
     def fail(self, claim: Claim, reason: str) -> None:
         """Outputs that would no longer be true go; a table that only waited for its events stays."""
         try:
-            _sweep(claim.job.base, claim.status.outputs)
             if not claim.events_only:
                 outputs = _drop_unwritten(claim.job.base, claim.status.outputs)
                 write_status(claim.job.base, replace(claim.status, status="failed", reason=reason, outputs=outputs))
         finally:
             self._locks.release(claim.job.name)
 
-    def abandon(self, claim: Claim) -> None:
-        """For a run that stops early, once its workers are gone."""
-        _sweep(claim.job.base, claim.status.outputs)
+    def sweep(self, claims: list[Claim]) -> None:
+        """Clear away what killed workers left of these clips."""
+        remove_temporaries(path for claim in claims for path in _files(claim.job.base, claim.status))
 
 
 def _stamp(source: str) -> list[int]:
@@ -212,5 +207,6 @@ def _drop_unwritten(base: Path, outputs: dict[str, Any]) -> dict[str, Any]:
     return {suffix: written for suffix, written in outputs.items() if written}
 
 
-def _sweep(base: Path, outputs: dict[str, Any]) -> None:
-    remove_temporaries([base, *(Path(f"{base}{suffix}") for suffix in outputs)])
+def _files(base: Path, status: Status) -> list[Path]:
+    """Those that temporary files are named after. A clip's rows are named after `base` itself."""
+    return [base, *(Path(f"{base}{suffix}") for suffix in status.outputs)]

@@ -59,7 +59,7 @@ def read_list(path: Path) -> list[tuple[Path, str]]:
     for line, text in likely[0].cells:
         found = _locate(path, line, text)
         cause = "only local files are read, not URLs" if is_url(text) else "no such file"
-        missing = path.parent / text.replace("\0", "")
+        missing = path.parent / _as_path(text)
         entries.append((found, "") if found else (missing, f"{cause} ({path.name}, line {line})"))
     return entries
 
@@ -96,14 +96,19 @@ def _column(path: Path, cells: Cells) -> _Column:
     return _Column(cells[first:], cells[first - 1][1] if first else "", score)
 
 
+def _as_path(text: str) -> Path:
+    return Path(os.fsdecode(text.replace("\0", "").encode(errors="surrogateescape")))  # UTF-8 whatever the locale
+
+
 def _locate(path: Path, line: int, text: str) -> Path | None:
     """An entry is relative to the list's folder or to the working folder, and may be spelled as on another system."""
     if is_url(text):
         return None
-    portable = os.path.expanduser(text.replace("\\", "/").replace("\0", ""))  # noqa: PTH111 (that one raises)
+    portable = re.sub("^~(?=/)", lambda _: str(Path.home()), text.replace("\\", "/"))
     normal = [unicodedata.normalize(form, portable) for form in ("NFC", "NFD")]
     for spelling in dict.fromkeys([text, *normal, portable.replace("\N{NO-BREAK SPACE}", " ")]):
-        found = [place for place in dict.fromkeys([path.parent / spelling, Path(spelling)]) if os.path.lexists(place)]
+        entry = _as_path(spelling)
+        found = [place for place in dict.fromkeys([path.parent / entry, entry]) if os.path.lexists(place)]
         if len(found) > 1 and len({os.path.realpath(place) for place in found}) > 1:
             raise GpufaceError(f"{path}, line {line}: {text!r} is both beside the list and here; give its full path")
         if found:

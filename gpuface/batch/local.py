@@ -25,6 +25,8 @@ ONE_THREAD = dict.fromkeys(
     ),
     "1",
 )  # fmt: skip
+# Else glibc hands each batch's tensors back to the system, and pays for new pages in the next.
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
 # A fresh interpreter, as FAISS and CUDA don't survive a fork. Unlike multiprocessing's, it doesn't import the
 # caller's main module, and its thread limits are set before any library loads. Ctrl-C is the run's to handle.
 _PROGRAM = (
@@ -43,7 +45,7 @@ class _Worker:
         self.helpers_asked = 0
         command = [sys.executable, "-P", "-c", _PROGRAM, method.analyzer, *sys.path]
         pipe = subprocess.PIPE
-        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=os.environ | ONE_THREAD)
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=KEEP_MEMORY | os.environ | ONE_THREAD)
         threading.Thread(target=self._listen, args=(inbox,), daemon=True).start()
 
     def _listen(self, inbox: "queue.SimpleQueue[tuple[_Worker, Any]]") -> None:

@@ -65,9 +65,16 @@ class Reporter:
         self._bytes_total = self._bytes_done = 0.0
         self._open: dict[str, tuple[int, float]] = {}  # name: size and the fraction done
         self._frames = 0
+        self._noted: set[str] = set()
         self._started: float | None = None
         self._shown = time.monotonic()
         self._bar: Progress | None = None
+
+    def note(self, text: str) -> None:
+        """Say something once."""
+        if text not in self._noted:
+            self._noted.add(text)
+            log.info("%s", text)
 
     def expect(self, size: int) -> None:
         self._bytes_total += size

@@ -54,9 +54,8 @@ class Scheduler:
                 self._reporter.refresh()
         finally:
             self._pool.close()
-            for clip in self._open.values():
-                with suppress(OSError):
-                    self._ledger.abandon(clip.claim)
+            with suppress(OSError):
+                self._ledger.sweep([clip.claim for clip in self._open.values()])
 
     def _hand_out(self) -> None:
         while (self._queue or self._waiting) and self._pool.has_room() and not self._reporter.report.stopped:
@@ -74,6 +73,7 @@ class Scheduler:
             self._reporter.failed(clip.name, Failed.because(error))
             return
         if claim is None:
+            self._reporter.note("Another run holds some of these clips: waiting for it to finish them")
             self._held_elsewhere.append((time.monotonic() + RECHECK_S, clip))
         elif isinstance(claim, Entry):
             self._reporter.skipped(claim.stamp[0])
@@ -115,7 +115,9 @@ class Scheduler:
 
     def _finish(self, clip: _OpenClip, written: Written) -> None:
         try:
-            status = self._ledger.finish(clip.claim, written, untidy=bool(clip.retried))
+            clip.pieces = written.pieces
+            self._tidy(clip)
+            status = self._ledger.finish(clip.claim, written)
         except OSError as error:
             self._fail(clip, Failed.because(error))
         else:
@@ -125,5 +127,12 @@ class Scheduler:
     def _fail(self, clip: _OpenClip, failure: Failed) -> None:
         del self._open[clip.claim.job.name]
         with suppress(OSError):  # the clip then stays unfinished
+            self._tidy(clip)
             self._ledger.fail(clip.claim, failure.reason)
         self._reporter.failed(clip.claim.job.name, failure)
+
+    def _tidy(self, clip: _OpenClip) -> None:
+        for piece in clip.pieces:
+            piece.path.unlink(missing_ok=True)
+        if clip.retried or any(piece.repeated for piece in clip.pieces):
+            self._ledger.sweep([clip.claim])

@@ -35,6 +35,7 @@ class Workbench:
             raise GpufaceError(f"a worker has the model {analyzer.model_hash}, but the run has {setup.model_hash}")
         self._analyzer, self._setup, self._send, self._helpers = analyzer, setup, send, helpers
         self._provenance = provenance(setup.config, setup.model_hash)
+        self._provenance["device"] = str(analyzer.device).partition(":")[0]
         self._pose_model = None
         if setup.pose_model:
             from gpuface.pose_features.model import PoseModel
@@ -47,11 +48,17 @@ class Workbench:
             return self._write(task.job, task.pieces)
         if isinstance(task, FindEvents):
             return Written(self._find(task.job, read_frames(f"{task.job.base}{self._setup.table}", list(SIGNALS))))
-        with open_video(task.job.source, self._setup.decoder, str(self._analyzer.device)) as video:
-            piece, whole = self._analyse(task, video)
-        return self._write(task.job, [piece]) if whole else piece
+        path = temporary_path(task.job.base, f"{task.job.token}-{task.first}").with_suffix(".rows")
+        try:
+            with open_video(task.job.source, self._setup.decoder, str(self._analyzer.device)) as video:
+                piece, whole = self._analyse(task, video, path)
+            return self._write(task.job, [piece]) if whole else piece
+        except Exception:
+            path.unlink(missing_ok=True)
+            raise
 
-    def _analyse(self, task: Analyse, video: Video) -> tuple[Piece, bool]:
+    def _analyse(self, task: Analyse, video: Video, path: Path) -> tuple[Piece, bool]:
+        """Write rows to `path`; also says whether they are all of the clip's."""
         seconds, duration = window_seconds(video.info), video.info.duration_s
         divisible = video.info.seekable and self._pose_model is None
         # The duration is only an estimate, so the last part always runs to the end. A short tail is not worth a worker.
@@ -67,7 +74,6 @@ class Workbench:
             from gpuface.pose_features.apply import with_pose_columns
 
             windows = with_pose_columns(self._pose_model, task.job.source, windows, self._analyzer.device)
-        path = temporary_path(task.job.base, f"{task.job.token}-{task.first}").with_suffix(".rows")
         repeated, frames, row, window = path.exists(), 0, np.dtype([]), task.first
         with path.open("wb") as file:
             while True:

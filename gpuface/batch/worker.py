@@ -58,6 +58,7 @@ def main(analyzer_name: str) -> None:
         setup = pickle.loads(pickled_setup)
         bench = Workbench(analyzer_type(setup.config, device), setup, link.send, link.take_helpers)
         gc.freeze()
+        gc.set_threshold(100_000)  # the same goes for Numba, which the first clip imports
         gc.enable()
     except Exception as error:
         link.send(Failed.because(error))

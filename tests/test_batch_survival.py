@@ -1,0 +1,185 @@
+"""Long clips on many workers, and runs that are killed, starved or doubled."""
+
+import os
+import random
+import resource
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from batch_support import alive, contents, listening_addresses, local_cluster, make_clip, notes, run, start, wait_until
+
+from gpuface.batch.cluster import rank_on_host
+from gpuface.batch.results import stored_clips
+from gpuface.batch.run import run_batch
+from gpuface.batch.tasks import Method
+from gpuface.devices import resolve_devices
+from gpuface.errors import GpufaceError
+from gpuface.output.tables import read_frames
+
+
+@pytest.fixture
+def clips(tmp_path):
+    for number in range(3):
+        make_clip(tmp_path / f"in/{number}.mp4", seed=number)
+    (tmp_path / "in/worker.log").touch()
+    return tmp_path / "in"
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+def clean_run(clips):
+    assert run(clips, clips.with_name("clean")).exit_status == 0
+    return contents(clips.with_name("clean"))
+
+
+def test_one_long_clip_is_shared_out_and_gives_the_same_bytes(clips, out):
+    # Twelve windows at a variable rate, of which one is empty and one comes in pieces.
+    times = [*range(0, 60_000, 100), *range(60_000, 80_000, 2), *range(80_000, 120_000, 100)]
+    clip = make_clip(clips / "slow.mkv", times=times + list(range(140_000, 240_000, 100)))
+    assert run(clip, out, workers=3).frames == 12_000
+    steps = notes(clips)
+    assert [what for _, _, what in steps].count("survey") == 1
+    assert len({pid for pid, _, _ in steps}) > 1
+    assert contents(out) == clean_run(clip)
+
+
+def test_sharing_analyses_no_window_twice(clips, out):
+    run(make_clip(clips / "slow.mp4", 2400), out, workers=3)
+    assert sorted(what for _, _, what in notes(clips)) == sorted(["survey", *(f"window{n}" for n in range(12))])
+
+
+def test_no_more_workers_start_than_there_is_work_for(clips, out, monkeypatch):
+    from gpuface.batch import local
+
+    started, worker_type = [], local._Worker
+    monkeypatch.setattr(local, "_Worker", lambda *args: started.append(args[1]) or worker_type(*args))
+    monkeypatch.setattr("gpuface.devices.gpu_count", lambda: 2)
+    monkeypatch.setattr("gpuface.devices._has_driver", lambda: True)
+    run(clips, out, workers=8, device="cuda")
+    assert started == ["cuda:0", "cuda:1", "cuda:0"]
+
+
+def test_sigkill_at_random_moments_loses_nothing(clips, out):
+    for number in range(3, 60):
+        make_clip(clips / f"sub/{number}.mp4", 5, seed=number)
+    make_clip(clips / "slow.mp4", 1200)
+    expected, moments = clean_run(clips), random.Random(0)
+    for attempt in range(6):
+        (clips / "worker.log").write_text("")
+        process = start(clips, "-o", out, "--workers", 2)
+        wait_until(lambda process=process: notes(clips) or process.poll() is not None)
+        time.sleep(moments.uniform(0, 0.1))
+        if process.poll() is None:
+            (os.kill if attempt % 2 else os.killpg)(process.pid, signal.SIGKILL)
+        process.communicate()  # which ends only when the workers have closed their pipes too
+        visible = {
+            name: data for name, data in contents(out).items() if name.endswith(".parquet") and "tmp" not in name
+        }
+        assert visible.items() <= expected.items()
+        assert all(read_frames(clip.table) for clip in stored_clips(out) if clip.status == "done")
+    assert run(clips, out).exit_status == 0
+    assert contents(out) == expected
+
+
+@pytest.mark.parametrize(
+    ("number", "send"), [(signal.SIGINT, os.killpg), (signal.SIGTERM, os.kill), (signal.SIGKILL, os.kill)]
+)
+def test_a_signal_ends_the_run_and_even_a_hung_worker(clips, out, number, send):
+    make_clip(clips / "hangs.mp4")
+    process = start(clips, "-o", out, "--workers", 2, "--device", "cpu")
+    wait_until(lambda: len(list(out.glob("*.trip.json"))) == 3 and len(notes(clips)) == 8)
+    send(process.pid, number)
+    _, stderr = process.communicate(timeout=20)
+    wait_until(lambda: not any(alive(pid) for pid, _, _ in notes(clips)), 5)
+    if number != signal.SIGKILL:
+        assert (process.returncode, stderr) == (128 + number, "Stopped. Run the same command again to resume.\n")
+        assert 'hangs.mp4,failed,"not finished' in (out / "summary.csv").read_text()
+        assert not list(out.glob(".gpuface-tmp*"))
+    (clips / "hangs.cured").touch()
+    run(clips, out)
+    assert contents(out) == clean_run(clips)
+
+
+def test_a_worker_that_dies_once_costs_nothing(clips, out):
+    make_clip(clips / "dies-once.mp4")
+    make_clip(clips / "slow-dies-once-late.mp4", 2400)
+    assert run(clips, out, workers=2).done == 5
+    assert contents(out) == clean_run(clips)
+
+
+def test_a_clip_that_kills_or_hangs_its_worker_fails_alone(clips, out):
+    make_clip(clips / "hangs.mp4")
+    make_clip(clips / "slow-dies-late.mp4", 2400)
+    make_clip(clips / "slow-raises-late.mp4", 2400)
+    report = run(clips, out, workers=2, timeout_s=1.5)
+    assert report.done == 3
+    assert report.failures["hangs.mp4"] == "no progress for 1.5 s: the decoder hung"
+    assert report.failures["slow-dies-late.mp4"].startswith("its worker died (signal 9")
+    assert not any(alive(pid) for pid, _, _ in notes(clips))
+    assert not [name for name in contents(out) if "tmp" in name or "late.mp4.frames" in name]
+
+
+def test_workers_that_cannot_start_end_the_run(clips, out):
+    with pytest.raises(GpufaceError, match="no_such_module"):
+        run_batch(clips, out, device="cpu", method=Method("no_such_module:Analyzer", "batch_support:model_hash"))
+    with pytest.raises(GpufaceError, match="keep failing as they start"):
+        run(clips, out, method=Method("batch_support:crash", "batch_support:model_hash"))
+
+
+def test_a_full_disk_stops_the_run_until_there_is_space(clips, out):
+    make_clip(clips / "nospace-once.mp4", 100)
+    report = run(clips, out)
+    assert (report.exit_status, report.failures) == (1, {"nospace-once.mp4": "No space left on device"})
+    assert "the disk is full" in report.stopped
+    assert "3 left" in str(report)
+    run(clips, out)
+    assert contents(out) == clean_run(clips)
+
+
+@pytest.mark.parametrize("limit", [100, 5_000, 30_000])  # reached in the status, the rows, the table
+def test_a_write_that_fails_halfway_leaves_no_part_of_a_file(clips, out, limit):
+    process = start(clips, "-o", out, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)))
+    _, stderr = process.communicate()
+    assert (process.returncode, stderr.count(".mp4: File too large")) == (1, 3), stderr
+    assert all(name.endswith((".status.json", "summary.csv")) for name in contents(out))
+    run(clips, out)
+    assert contents(out) == clean_run(clips)
+
+
+def test_two_runs_on_one_folder_do_each_clip_once(clips, out):
+    for number in range(10):
+        make_clip(clips / f"slow{number}.mp4", seed=number)
+    runs = [start(clips, "-o", out, "--workers", 1) for _ in range(2)]
+    assert [(process.communicate() and process.returncode) for process in runs] == [0, 0]
+    assert sum(what == "survey" for _, _, what in notes(clips)) == 13
+    assert contents(out) == clean_run(clips)
+
+
+def test_dask_survives_a_killed_worker_and_a_clip_that_crashes(clips, out, caplog):
+    caplog.set_level("INFO", "gpuface")
+    for number in range(10):
+        make_clip(clips / f"slow{number}.mp4", 600, seed=number)
+    make_clip(clips / "dies.mp4")
+    with local_cluster(2, out.parent) as cluster, ThreadPoolExecutor(1) as thread:
+        assert listening_addresses() == {"127.0.0.1"}
+        running = thread.submit(run, clips, out, device="auto", scheduler=cluster.scheduler_address)
+        wait_until(lambda: len({pid for pid, _, _ in notes(clips)}) == 2 or running.done())
+        os.kill(cluster.workers[0].pid, signal.SIGKILL)
+        report = running.result(120)
+        wait_until(lambda: not any(alive(pid) for pid, _, _ in notes(clips)), 5)
+    assert (report.done, list(report.failures)) == (13, ["dies.mp4"])
+    assert "its worker died" in report.failures["dies.mp4"]
+    assert ("Running on the CPU" in caplog.text) == (resolve_devices("auto") == ["cpu"])
+    (clips / "dies.cured").touch()
+    assert run(clips, out).skipped == 13
+    assert contents(out) == clean_run(clips)
+
+
+def test_dask_workers_on_one_host_each_get_a_gpu_of_their_own():
+    workers = {f"{host}:{name}": {"host": host, "name": name} for host in "ab" for name in (2, 0, 1)}
+    assert [rank_on_host(workers, address) for address in workers] == [2, 0, 1, 2, 0, 1]

@@ -1,0 +1,97 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuface import sheets
+from gpuface.errors import GpufaceError
+from gpuface.files import atomic_path
+from gpuface.sheets import read_sheet, write_sheet
+
+
+def sheet_of(tmp_path, text, encoding="utf-8"):
+    (tmp_path / "boxes.csv").write_bytes(text.encode(encoding))
+    return read_sheet(tmp_path / "boxes.csv", ["image", "x"], ["note"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'image,x\n"a, é.jpg",1200.5\nb.jpg,-3\n',
+        '\ufeffImage , X \r\n"a, é.jpg",1200.5\r\n\r\n,\r\n b.jpg ,-3',
+        "image;x\ra, é.jpg;1200,5\rb.jpg;−3\r;;\r",
+        "sep=;\nMy boxes;;\n;;\nX;other;IMAGE;\n1.2005e3;u;a, é.jpg;\n-3,0;v;b.jpg;\n",
+        "image\tx\na, é.jpg\t１２００.5\nb.jpg\t-3\n",
+        '```csv\n"image", "x"\n"a, é.jpg", "1200,5"\n"b.jpg", "-3"\n```\n',
+    ],
+)
+def test_a_sheet_reads_the_same_however_it_was_saved(tmp_path, text):
+    sheet = sheet_of(tmp_path, text)
+    assert (len(sheet), "note" in sheet, "X" in sheet) == (2, False, True)
+    assert sheet.text("image") == ["a, é.jpg", "b.jpg"]
+    assert sheet.numbers("x").tolist() == [1200.5, -3]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ("image,y\na,1\n", "no column named x"),
+        ("image,x,X\na,1,2\n", "two columns named x"),
+        ("image,x\na,1\nb,1,5\n", "line 3: 3 cells under 2"),
+        ("image,x\na,1\n\nb,inf\n", "line 4: x is 'inf'"),
+        ("image,x\na,1e999\n", "line 2: x is '1e999'"),
+        ("image,x\na,\n", "line 2: x is empty"),
+        ('image,x\na,"1,200"\n', "'1,200', which is ambiguous"),
+        ("image;x\na;1.200\nb;2,5\n", "'1.200', which is ambiguous"),
+        ("image;x\na;1.200,5\n", "x is '1.200,5'"),
+        ('image,x\n"a,1\nb,2\n', "line 3"),
+    ],
+)
+def test_a_doubtful_sheet_is_refused_with_the_cause(tmp_path, text, message):
+    with pytest.raises(GpufaceError, match=f"boxes.csv.*{message}"):
+        sheet_of(tmp_path, text).numbers("x")
+
+
+def test_three_decimals_follow_the_sheets_own_decimal_mark(tmp_path):
+    assert sheet_of(tmp_path, "image;x\na;1,125\n").numbers("x").tolist() == [1.125]
+    assert sheet_of(tmp_path, "image,x\na,1.125\n").numbers("x").tolist() == [1.125]
+
+
+def test_other_encodings_and_oversized_files_are_refused(tmp_path):
+    with pytest.raises(GpufaceError, match="CSV UTF-8"):
+        sheet_of(tmp_path, "image,x\né,1\n", "cp1252")
+    with (tmp_path / "boxes.csv").open("wb") as file:
+        file.truncate(sheets.MAX_SHEET_BYTES + 1)
+    with pytest.raises(GpufaceError, match="over the limit"):
+        read_sheet(tmp_path / "boxes.csv", ["x"])
+
+
+def test_formulas_are_written_as_text_and_numbers_as_numbers(tmp_path):
+    rows = [("=1+1", -1.5), ("@x", None), ("-a", math.nan), (" +b", np.float32(0.1))]
+    write_sheet(tmp_path / "s.csv", ["image", "x"], rows)
+    assert (tmp_path / "s.csv").read_text().splitlines()[1:] == ["'=1+1,-1.5", "'@x,", "'-a,", "' +b,0.1"]
+
+
+@given(
+    st.lists(
+        st.tuples(st.text("'=+-@,;\t\n\"a1é ").map(str.strip).filter(bool), st.floats(allow_infinity=False)), max_size=5
+    )
+)
+def test_what_is_written_is_read_back(tmp_path_factory, rows):
+    path = tmp_path_factory.getbasetemp() / "round-trip.csv"
+    write_sheet(path, ["image", "x"], rows)
+    sheet = read_sheet(path, ["image", "x"])
+    assert sheet.text("image") == [text for text, _ in rows]
+    np.testing.assert_array_equal(sheet.numbers("x", allow_empty=True), [number for _, number in rows])
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
+    path = tmp_path / ("n" * 250 + ".csv")
+    path.write_text("old")
+    with pytest.raises(KeyboardInterrupt), atomic_path(path) as temporary:
+        temporary.write_text("new")
+        raise KeyboardInterrupt
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]

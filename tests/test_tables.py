@@ -1,0 +1,76 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from gpuface.config import load_config
+from gpuface.errors import GpufaceError
+from gpuface.output.tables import provenance, read_frames, read_provenance, to_arrow, write_chunks, write_table
+
+FORMATS = ["parquet", "csv"]
+
+
+def columns_of(yaw):
+    frame = np.arange(len(yaw))
+    return {"frame": frame, "time_s": frame / 15, "head_source": (frame % 3).astype(np.int8), "yaw": yaw}
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+@given(yaw=arrays(np.float32, st.integers(0, 40)), cut=st.integers(0, 40))
+def test_a_table_written_in_chunks_is_read_back_exactly(tmp_path_factory, kind, yaw, cut):
+    path, columns = tmp_path_factory.getbasetemp() / f"table.{kind}", columns_of(yaw)
+    write_chunks(path, [{name: values[part] for name, values in columns.items()} for part in np.s_[:cut, cut:]], {})
+    found = read_frames(path)
+    assert list(found) == list(columns)
+    for name, values in columns.items():
+        np.testing.assert_array_equal(found[name], values, strict=True)
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_other_tools_see_nulls_and_names_and_provenance_is_kept(tmp_path, kind):
+    path, columns = tmp_path / f"t.{kind}", columns_of(np.array([np.nan, 0, 2.5], np.float32))
+    write_table(path, columns, provenance(load_config("fast"), "abc"))
+    assert to_arrow(columns)["yaw"].to_pylist() == [None, 0, 2.5]
+    table = getattr(pd, f"read_{kind}")(path)
+    assert list(table.head_source) == ["none", "detected", "tracked"]
+    assert list(table.yaw.isna()) == [True, False, False]
+    stored = read_provenance(path)
+    assert (stored["format_version"], stored["model_hash"]) == (1, "abc")
+    assert stored["config"] == load_config("fast").model_dump(mode="json")
+    assert list(read_frames(path, ["yaw"])) == ["yaw"]
+    with pytest.raises(GpufaceError, match="pitch"):
+        read_frames(path, ["pitch"])
+
+
+def test_an_image_named_like_a_formula_stays_text_in_csv(tmp_path):
+    write_table(tmp_path / "t.csv", {"image": np.array(["=a.jpg", "007"])}, {})
+    assert "'=a.jpg" in (tmp_path / "t.csv").read_text()
+    assert read_frames(tmp_path / "t.csv")["image"].tolist() == ["=a.jpg", "007"]
+
+
+def test_newer_damaged_and_misnamed_tables_get_a_clear_error(tmp_path):
+    path, columns = tmp_path / "t.parquet", columns_of(np.zeros(2, np.float32))
+    write_table(path, columns, {"format_version": 2})
+    with pytest.raises(GpufaceError, match="upgrade gpuface"):
+        read_frames(path)
+    path.write_bytes(path.read_bytes()[:100])
+    with pytest.raises(GpufaceError, match="cannot read the table"):
+        read_frames(path)
+    with pytest.raises(GpufaceError, match=r"must end in \.parquet or \.csv"):
+        write_table(tmp_path / "t.xlsx", columns, {})
+
+
+def test_tables_are_written_and_read_without_importing_pandas(tmp_path):
+    program = """
+import sys, numpy as np
+from gpuface.output.tables import read_frames, write_table
+for name in ("t.csv", "t.parquet"):
+    write_table(name, {"head_source": np.zeros(1, np.int8), "yaw": np.full(1, np.nan), "image": np.array(["a"])}, {})
+    read_frames(name)
+sys.exit("pandas" in sys.modules)"""
+    assert subprocess.run([sys.executable, "-c", program], cwd=tmp_path).returncode == 0
