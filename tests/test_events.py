@@ -65,6 +65,11 @@ def test_looking_down_is_no_closure_and_leaves_the_eyes_unseen():
     assert found.trip["eyes_seen_s"] == pytest.approx(17, abs=0.3)
 
 
+def test_an_eye_near_profile_is_unseen():
+    found = findings(Trip().turn(5, 8, yaw=62).close_eyes(5.3, 7.7))
+    assert ([event.kind for event in found.events], found.trip["perclos"]) == (["head_off_road"], 0)
+
+
 def test_lids_half_lowered_with_a_still_head_are_no_closure():
     assert findings(Trip(30).close_eyes(5, 15, to=0.05)).events == []
 
@@ -127,7 +132,7 @@ def test_a_face_fitted_to_the_back_of_the_head_gives_nothing():
     trip = Trip().turn(5, 9, yaw=-70).set(["yaw"], 6, 8, -20).close_eyes(7, 7.2).set(["pose_confidence"], 5.5, 8.5, 0.1)
     found = findings(trip)
     assert [(event.kind, event.direction) for event in found.events] == [("head_off_road", "left")]
-    assert found.trip["eyes_seen_s"] == pytest.approx(17, abs=0.1)
+    assert found.trip["eyes_seen_s"] == pytest.approx(16, abs=0.1)
     assert len(findings(trip, least_pose_confidence=0).events) == 3
 
 
@@ -150,11 +155,11 @@ def test_a_yawn_behind_a_hand_counts_once(hidden):
     [
         Trip().talk(0, 20, widest=0.45),
         Trip().open_mouth(5, 5.8, ramp=0.2),
-        Trip().open_mouth(5, 9, to=0.22),
+        Trip().open_mouth(5, 9, to=0.33),
         Trip().talk(0, 20).set(["mouth_gap"], 5, 8),
     ],
 )
-def test_loud_talk_a_shout_a_grin_and_a_hand_are_no_yawns(trip):
+def test_loud_talk_a_shout_a_laugh_and_a_hand_are_no_yawns(trip):
     assert spans(trip, "yawn") == []
 
 

@@ -40,7 +40,7 @@ def _covered(signals: Signals, yawn_gap: float) -> np.ndarray:
     length = timeline.seconds(first, stop)
     # A face lost on a turn hides the mouth too, so one wide edge counts only while the rest of the face shows.
     face_shows = timeline.seconds(first, stop, np.isfinite(signals.yaw)) > length / 2
-    both = (np.minimum(before, after) >= AJAR_SHARE * yawn_gap) & (np.maximum(before, after) >= 0.85 * yawn_gap)
+    both = (np.minimum(before, after) >= AJAR_SHARE * yawn_gap) & (np.maximum(before, after) >= 0.75 * yawn_gap)
     keep = (length <= LONGEST_COVER_S) & (both | (face_shows & (np.maximum(before, after) >= yawn_gap)))
     return timeline.mask(first[keep], stop[keep])
 

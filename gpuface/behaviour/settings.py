@@ -19,11 +19,11 @@ class EventSettings(BaseModel):
     least_pose_confidence: Annotated[float, Field(ge=0, lt=1)] = 0.25  # under it, the whole face counts as lost
 
     shut_share: Share = 0.2  # of the open gap, for PERCLOS
-    blink_share: Share = 0.6  # of the gap around it, which a blink dips below
+    blink_share: Share = 0.7  # of the gap around it, which a blink dips below
     long_closure_s: Seconds = 0.5
     looking_down_deg: Degrees = 15
 
-    yawn_gap: Annotated[float, Field(gt=0, le=2)] = 0.33
+    yawn_gap: Annotated[float, Field(gt=0, le=2)] = 0.4
     yawn_s: Seconds = 1.5
 
     away_yaw_deg: Degrees = 25

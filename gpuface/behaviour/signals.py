@@ -11,6 +11,7 @@ from gpuface.columns import GAP_CONFIDENCES, GAPS, Columns
 SIGNALS = ("time_s", "head_source", "yaw", "pitch", "pose_confidence", *GAPS, *GAP_CONFIDENCES)
 # Without refinement a hidden eye or mouth has a gap all the same, with a confidence near zero.
 LEAST_GAP_CONFIDENCE = 0.05
+EYES_WITHIN_DEG = 55  # of yaw; nearer profile, an open eye is a sliver that reads as shut
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,13 @@ def signals_from(columns: Columns, settings: EventSettings, unseen: tuple[tuple[
     # Landmarks fitted to the back of a head or to a hand still give angles, and gaps that look sure of themselves.
     face = head & np.isfinite(columns["yaw"]) & (pose_confidence >= settings.least_pose_confidence)
 
-    def seen(name: str, confidence_name: str) -> tuple[np.ndarray, np.ndarray]:
-        trusted = face & np.isfinite(columns[name]) & (columns[confidence_name] >= LEAST_GAP_CONFIDENCE)
+    def seen(name: str, confidence_name: str, in_view: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        trusted = in_view & np.isfinite(columns[name]) & (columns[confidence_name] >= LEAST_GAP_CONFIDENCE)
         return np.where(trusted, columns[name], np.nan), np.where(trusted, columns[confidence_name], 0)
 
-    (right, right_confidence), (left, left_confidence), (mouth, mouth_confidence) = map(seen, GAPS, GAP_CONFIDENCES)
+    eyes = face & (np.abs(columns["yaw"]) <= EYES_WITHIN_DEG)
+    gaps = map(seen, GAPS, GAP_CONFIDENCES, (eyes, eyes, face))
+    (right, right_confidence), (left, left_confidence), (mouth, mouth_confidence) = gaps
     return Signals(
         timeline=timeline,
         head=head,
