@@ -6,7 +6,7 @@ import pytest
 from gpuface.columns import ANGLES
 from gpuface.rendering import demo
 from gpuface.rendering.raster import draw_triangles
-from gpuface.rendering.scene import Moment, Scene
+from gpuface.rendering.scene import Moment, Scene, write_clip
 from gpuface.resources import ASSETS, DEMO_CLIP
 from gpuface.sheets import read_sheet
 
@@ -46,6 +46,14 @@ def test_the_truth_follows_the_sign_conventions(scene):
     truth = scene.truth([Moment(), Moment((30, 0, 0)), Moment((0, 20, 0)), Moment((0, 0, 20), blink=1)])
     assert truth["x_30"][1] < truth["x_30"][0] and truth["y_30"][2] > truth["y_30"][0]
     assert truth["y_45"][3] > truth["y_36"][3] and truth["left_eye_gap"][3] < 0.02 < 0.1 < truth["left_eye_gap"][0]
+
+
+def test_the_same_frames_give_the_same_file(tmp_path):
+    scene = Scene(320, 240)
+    frames = [scene.render(Moment((yaw, 0, 0))) for yaw in range(40)]
+    for name in "abc":
+        write_clip(tmp_path / f"{name}.mp4", frames, 30, 18)
+    assert len({path.read_bytes() for path in tmp_path.iterdir()}) == 1
 
 
 def test_the_bundled_clip_and_its_truth_are_what_the_script_renders():

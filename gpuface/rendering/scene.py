@@ -104,7 +104,9 @@ class Scene:
 def write_clip(path: Path, frames: Iterable[np.ndarray], fps: int, quality: int = 23) -> None:
     """RGB `frames` as H.264 with a key frame each second; `quality` is x264's CRF."""
     with av.open(str(path.resolve()), "w") as container:
-        stream = container.add_stream("libx264", fps, {"crf": str(quality), "g": str(fps), "threads": "1"})
+        # With AVX-512, x264 otherwise writes another file each time.
+        repeatable = {"threads": "1", "x264-params": "cpu-independent=1"}
+        stream = container.add_stream("libx264", fps, {"crf": str(quality), "g": str(fps)} | repeatable)
         for index, frame in enumerate(frames):
             if index == 0:
                 stream.height, stream.width = frame.shape[:2]
