@@ -9,7 +9,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from gpuface.pose_features import features as f
 from gpuface.pose_features.alignment import align
-from gpuface.pose_features.extract import cut_patch, describe
+from gpuface.pose_features.extract import cut_patch, delayed_angles, describe
 from gpuface.pose_features.perceptron import backpropagate, predict, train_perceptrons
 from gpuface.pose_features.settings import FEATURES, Feature, parse_features
 from gpuface.pose_features.skin import is_gray, skin_box
@@ -42,6 +42,13 @@ def test_only_the_first_landmark_angle_sees_roll_and_none_sees_size_or_place(rol
     assert angles[0] == pytest.approx(roll, abs=1e-6)
     assert angles[1:] == pytest.approx(f.landmark_angles(FACE)[1:], abs=1e-3)
     assert angles[3:5] == pytest.approx([45, -45])
+
+
+@pytest.mark.parametrize("turn", [0, 90, 180, 270])
+def test_the_landmark_angles_do_not_jump_whichever_way_up_the_camera_is(turn):
+    rolls = torch.arange(turn - 40.0, turn + 41).deg2rad()
+    turned = torch.view_as_real(torch.view_as_complex(FACE) * torch.polar(torch.ones(81), rolls)[:, None])
+    assert f.landmark_angles(turned).diff(dim=0).abs().max() == pytest.approx(1, abs=0.01)
 
 
 def test_the_delay_line_never_looks_ahead_or_beyond_its_length():
@@ -161,9 +168,9 @@ def test_alignment_finds_planted_offsets(seed, pairs):
 def tensor_stages(device):
     """Every feature and a few epochs of training, with no value read back."""
     patches = (torch.arange(4 * 3 * 128 * 128, device=device) ** 2 % 251).to(torch.uint8).view(4, 3, 128, 128)
-    points = 40 + (torch.arange(48, device=device) ** 2 % 43).float().view(4, 6, 2)
-    values = f.picture_features(PICTURED, patches, points)
-    values["angles"] = f.delay_line(f.landmark_angles(points), torch.arange(4, device=device), 9)
+    marks = 40 + (np.arange(48, dtype=np.float32) ** 2 % 43).reshape(4, 6, 2)
+    values = f.picture_features(PICTURED, patches, torch.from_numpy(marks).to(device))
+    values["angles"] = delayed_angles(marks, np.arange(4), 9, torch.device(device))
     targets = torch.arange(8.0, device=device).view(2, 4)
     trained = train_perceptrons(values["mhog"], targets, targets > 0, 2)
     return [*values.values(), is_gray(patches), predict(trained.weights, values["mhog"])]

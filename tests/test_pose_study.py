@@ -18,17 +18,16 @@ from gpuface.output.tables import read_frames, to_arrow
 from gpuface.pose_features import report, study
 from gpuface.pose_features.apply import with_pose_columns
 from gpuface.pose_features.extract import clip_pictures
-from gpuface.pose_features.labels import POINT_COLUMNS, read_labels
+from gpuface.pose_features.labels import read_labels
 from gpuface.pose_features.model import PoseModel
+from gpuface.pose_features.points import POINT_COLUMNS
 from gpuface.pose_features.samples import gather, run_pipeline, tracks_of
 from gpuface.pose_features.settings import FEATURES, Feature
 from gpuface.rendering.scene import write_clip
 from gpuface.rendering.sequences import RANGES, write_sequences
-from gpuface.resources import MODEL
 from gpuface.sheets import read_sheet, write_sheet
 
 CPU, QUIET = torch.device("cpu"), study.Options(say=lambda line: None)
-needs_model = pytest.mark.skipif(not MODEL.exists(), reason="needs the shipped model")
 
 
 class Oracle:
@@ -84,7 +83,9 @@ def custom(model, clip, columns, cuts=(0, 122)):
 def test_the_best_feature_reaches_the_papers_best_on_the_rendered_sequences(labels, oracle, tmp_path):
     angles = read_labels(labels).angles
     assert len(angles) == 732 and np.allclose([angles.min(0), angles.max(0)], RANGES.T)
-    result = study.compare(labels, [Feature(name) for name in FEATURES], oracle, replace(QUIET, max_epochs=60))
+    result = study.compare(
+        read_labels(labels), [Feature(name) for name in FEATURES], oracle, replace(QUIET, max_epochs=60)
+    )
     assert (result.scores["cmhog"].test_error <= [2.7, 1.8, 1.6]).all()
     assert (result.scores["cmhog"].test_error < result.scores["chog"].test_error).all()
     assert all((s.left_out_error > s.test_error).all() for s in result.scores.values())
@@ -110,16 +111,27 @@ def test_alignment_removes_a_planted_offset_from_the_labels(labels, oracle):
         labels, "shifted.csv", lambda rows: [[*r[:3], float(r[3]) + 25 * (r[1] == "3"), *r[4:]] for r in rows]
     )
     plain, aligned = (
-        study.compare(shifted, [Feature("angles")], oracle, replace(QUIET, align_pairs=pairs, max_epochs=20), 6)
+        study.compare(
+            read_labels(shifted), [Feature("angles")], oracle, replace(QUIET, align_pairs=pairs, max_epochs=20), 6
+        )
         for pairs in (0, 15)
     )
     assert aligned.scores["angles"].left_out_error[0] < 0.5 * plain.scores["angles"].left_out_error[0]
 
 
+def test_a_tracker_that_counts_the_other_way_does_not_make_the_default_pipeline_look_bad(labels, oracle):
+    mirrored = rewritten(labels, "mirrored.csv", lambda rows: [[*r[:3], -float(r[3]), *r[4:]] for r in rows[:122]])
+    remarks = []
+    options = study.Options(max_epochs=1, say=remarks.append)
+    result = study.compare(read_labels(mirrored), [Feature("angles")], oracle, options, 2)
+    assert result.baselines["default pipeline"] == pytest.approx([2, 2, 2], abs=1e-3)
+    assert [line.split()[1] for line in remarks if "opposite sign" in line] == ["yaw"]
+
+
 @pytest.mark.parametrize("name", ["angles", "mhog", "cmhog"])
 def test_a_saved_model_gives_its_angles_for_an_unseen_clip_however_it_is_cut(labels, oracle, tmp_path, name):
     others = rewritten(labels, "others.csv", lambda rows: [[*row[:5], 0, *row[6:]] for row in rows[122:]])
-    study.train(others, Feature(name), oracle, QUIET).save(tmp_path / "model")
+    study.train(read_labels(others), Feature(name), oracle, QUIET).save(tmp_path / "model")
     model, clip = PoseModel.load(tmp_path / "model"), labels.with_name("sequence1.mp4")
     assert (model.angles, model.needs_colour, model.history) == (
         ("yaw", "pitch"),
@@ -137,10 +149,12 @@ def test_a_saved_model_gives_its_angles_for_an_unseen_clip_however_it_is_cut(lab
 def test_colour_features_on_gray_video_are_a_clear_error(gray_labels, oracle):
     features, remarks = [Feature("hog"), Feature("chog")], []
     with pytest.raises(GpufaceError, match=r"gray-sequence1\.mp4 is gray, but chog"):
-        study.compare(gray_labels, features, oracle, QUIET)
+        study.compare(read_labels(gray_labels), features, oracle, QUIET)
     with pytest.raises(GpufaceError, match="is gray, but cmhog"):
-        study.train(gray_labels, Feature("cmhog"), oracle, QUIET)
-    result = study.compare(gray_labels, features, oracle, study.Options(max_epochs=2, say=remarks.append), 3, True)
+        study.train(read_labels(gray_labels), Feature("cmhog"), oracle, QUIET)
+    result = study.compare(
+        read_labels(gray_labels), features, oracle, study.Options(max_epochs=2, say=remarks.append), 3, True
+    )
     assert list(result.scores) == ["hog"] and any("is gray" in line for line in remarks)
     clip, model = (
         gray_labels.with_name("gray-sequence1.mp4"),
@@ -185,12 +199,22 @@ def test_labels_as_a_spreadsheet_saves_them(tmp_path):
     assert len(read.runs()) == 1 and set(read.sources) == {tmp_path / "day/a.mp4"}
 
 
+def test_units_in_a_header_and_other_spellings_of_a_name_change_nothing(tmp_path):
+    (tmp_path / "a").touch()
+    text = "clip,frame,person,Yaw (°),pitch_deg,Roll [deg]\na,0,Zoé B,1,-100,179\na,1,ＺOE\u0301  b.,2,80,-178\n"
+    (tmp_path / "l.csv").write_text(text, "utf-8")
+    read = read_labels(tmp_path / "l.csv")
+    assert read.angles.tolist() == [[1, -100, 179], [2, 80, 182]] and len(set(read.people)) == 1
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("file,frame,yaw\na,0,1", "clip or one named image"),
         ("clip,yaw\na,1", "named frame"),
-        ("clip,frame,yaw", "yaw, pitch or roll"),
+        ("clip,frame,yaw", "has 0 rows"),
+        ("clip,frame,yaw (rad)\na,0,1\na,1,2", "yaw, pitch or roll, in degrees"),
+        ("clip,frame,yaw,yaw_deg\na,0,1,1\na,1,2,2", "two columns for yaw"),
         ("clip,frame,yaw\na,0,1\nb,1,2", "line 3: there is no file 'b'"),
         ("clip,frame,yaw\na,0,1\na,1.5,2", "line 3: frame must be a whole number"),
         ("clip,frame,yaw\na,0,1\na,1,-9999", "line 3: yaw must be in degrees"),
@@ -216,7 +240,7 @@ def test_bad_labels_are_named(tmp_path, text, message):
 )
 def test_labels_that_do_not_fit_their_clip_are_named(labels, oracle, change, message):
     with pytest.raises(GpufaceError, match=message):
-        study.train(rewritten(labels, "bad.csv", change), Feature("hog"), oracle, QUIET)
+        study.train(read_labels(rewritten(labels, "bad.csv", change)), Feature("hog"), oracle, QUIET)
 
 
 def gpuface(*arguments):
@@ -228,7 +252,6 @@ def test_train_never_replaces_a_file_that_is_not_a_pose_model(labels):
     assert done.returncode == 2 and "is not a pose model" in done.stderr and labels.read_bytes() == before
 
 
-@needs_model
 def test_train_then_run_adds_the_models_angles(labels, oracle, tmp_path):
     others, model = rewritten(labels, "five.csv", lambda rows: rows[122:]), tmp_path / "pose.safetensors"
     for arguments in (

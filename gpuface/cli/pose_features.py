@@ -17,7 +17,7 @@ Landmarks = Annotated[str, typer.Option(metavar="auto|file|gpuface", help="auto 
 Grid = Annotated[str, typer.Option(metavar="ROWSxCOLUMNS", help="Cells of mhog and cmhog.")]
 Delay = Annotated[int, typer.Option(metavar="FRAMES", help="Length of the landmark angles' delay line.")]
 Align = Annotated[bool, typer.Option("--align", help="Offset each sequence's labels to agree with the first one's.")]
-Pairs = Annotated[int, typer.Option(min=1, metavar="N", help="Pairs of similar frames behind each offset.")]
+Pairs = Annotated[int | None, typer.Option(min=1, metavar="N", help="Align by N pairs of similar frames, not by one.")]
 Epochs = Annotated[int, typer.Option(min=1, metavar="N", help="Stop here if the 10% rule is not yet met.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32, metavar="N", help="Seed for folds and first weights.")]
 Config = Annotated[str, typer.Option(metavar="NAME|FILE", help="Config of the pipeline that finds the landmarks.")]
@@ -39,21 +39,24 @@ def compare(
     grid: Grid = "2x2",
     delay: Delay = 9,
     align: Align = False,
-    pairs: Pairs = 1,
+    pairs: Pairs = None,
     max_epochs: Epochs = MAX_EPOCHS,
     seed: Seed = 0,
     config: Config = "default",
     device: Device = "auto",
 ) -> None:
     """Cross-validate the five features, beside the default pipeline's error on the same frames."""
+    from gpuface.pose_features.labels import read_labels
+
     chosen = parse_features(",".join(FEATURES) if features is None else features, grid, delay)
     if (output / "comparison.csv").resolve() == labels.resolve():
         raise GpufaceError(f"the results would replace {labels}: choose another folder with -o")
+    frames = read_labels(labels)  # before torch is imported, so that a mistake is named at once
     from gpuface.pipeline import Analyzer
     from gpuface.pose_features import report, study
 
-    options = study.Options(landmarks.lower(), align * pairs, max_epochs, seed, _remark)
-    result = study.compare(labels, chosen, Analyzer(config, device), options, folds, skip_colour=features is None)
+    options = study.Options(landmarks.lower(), pairs or int(align), max_epochs, seed, _remark)
+    result = study.compare(frames, chosen, Analyzer(config, device), options, folds, skip_colour=features is None)
     print(report.as_text(result))
     report.write_report(result, output)
     _remark(f"Wrote {output / 'comparison.csv'} and {output / 'comparison.png'}")
@@ -70,13 +73,14 @@ def train(
     grid: Grid = "2x2",
     delay: Delay = 9,
     align: Align = False,
-    pairs: Pairs = 1,
+    pairs: Pairs = None,
     max_epochs: Epochs = MAX_EPOCHS,
     seed: Seed = 0,
     config: Config = "default",
     device: Device = "auto",
 ) -> None:
     """Train a model on one feature, for `gpuface run --pose-model FILE`."""
+    from gpuface.pose_features.labels import read_labels
     from gpuface.pose_features.model import PoseModel
 
     chosen, *others = parse_features(feature, grid, delay)
@@ -87,9 +91,10 @@ def train(
             PoseModel.load(output)
         except GpufaceError:
             raise GpufaceError(f"{output} exists and is not a pose model: choose another name with -o") from None
+    frames = read_labels(labels)
     from gpuface.pipeline import Analyzer
     from gpuface.pose_features import study
 
-    options = study.Options(landmarks.lower(), align * pairs, max_epochs, seed, _remark)
-    study.train(labels, chosen, Analyzer(config, device), options).save(output)
+    options = study.Options(landmarks.lower(), pairs or int(align), max_epochs, seed, _remark)
+    study.train(frames, chosen, Analyzer(config, device), options).save(output)
     print(f"Wrote {output}. Use it with: gpuface run CLIPS -o DIR --pose-model {output}")

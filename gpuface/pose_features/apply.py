@@ -8,9 +8,10 @@ import torch
 
 from gpuface.columns import ANGLES, Columns
 from gpuface.errors import VideoError
-from gpuface.pose_features.extract import clip_pictures, delayed_angles, describe, six_points
+from gpuface.pose_features.extract import clip_pictures, delayed_angles, describe
 from gpuface.pose_features.model import PoseModel
 from gpuface.pose_features.perceptron import predict
+from gpuface.pose_features.points import six_points
 from gpuface.pose_features.settings import gray_error
 
 

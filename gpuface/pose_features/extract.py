@@ -12,9 +12,8 @@ from av import VideoFrame
 from av.video.stream import VideoStream
 from torch import Tensor
 
-from gpuface.columns import Columns
 from gpuface.pose_features.features import delay_line, landmark_angles, picture_features
-from gpuface.pose_features.settings import POINTS, Feature
+from gpuface.pose_features.settings import Feature
 from gpuface.pose_features.skin import is_gray
 from gpuface.video import open_video
 from gpuface.video.picture import Picture
@@ -23,11 +22,6 @@ from gpuface.video.source import Source
 PATCH = 128
 PATCH_FACES = 2.8  # a patch's side, in distances between the outer eye corners
 BATCH = 64
-
-
-def six_points(columns: Columns) -> np.ndarray:
-    """(N, 6, 2) float32, from columns named as in the frame table."""
-    return np.array([[columns[f"{axis}_{i}"] for i in POINTS] for axis in "xy"], np.float32).T
 
 
 def delayed_angles(points: np.ndarray, frames: np.ndarray, delay: int, device: torch.device) -> Tensor:

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from gpuface.pose_features.settings import DIRECTIONS, Feature
 from gpuface.pose_features.skin import skin_box
+from gpuface.video.held import LUMA
 
 REGION = 32  # samples across a region
-# Pairs of lines, each from one of settings.POINTS to another. With the eye line's slope they make eight angles.
+# Pairs of lines, each from one of points.POINTS to another. With the eye line's slope they make eight angles.
 _LINE_PAIRS = (
     ((0, 3), (0, 4)), ((3, 0), (3, 4)),  # at each outer eye corner, from the eye line to the nose tip
     ((0, 3), (0, 5)), ((3, 0), (3, 5)),  # the same to the nose base
@@ -23,7 +24,8 @@ def landmark_angles(points: Tensor) -> Tensor:
     """(..., 6, 2) -> (..., 8) signed angles in degrees."""
     places = points.unbind(-2)
     eye_line = places[3] - places[0]
-    angles = [torch.atan2(eye_line[..., 1], eye_line[..., 0])]
+    # The slope wraps round at 225°, where no head lies whichever way up the camera is.
+    angles = [(torch.atan2(eye_line[..., 1], eye_line[..., 0]) + 0.75 * math.pi) % math.tau - 0.75 * math.pi]
     for first, second in _LINE_PAIRS:
         (ax, ay), (bx, by) = ((places[end] - places[start]).unbind(-1) for start, end in (first, second))
         angles.append(torch.atan2(ax * by - ay * bx, ax * bx + ay * by))
@@ -44,8 +46,7 @@ def delay_line(values: Tensor, frames: Tensor, delay: int) -> Tensor:
 def picture_features(features: list[Feature], patches: Tensor, points: Tensor) -> dict[str, Tensor]:
     """(B, size) for each of the HOG `features`, from uint8 `patches` (B, 1 or 3, S, S) and `points` (B, 6, 2) there."""
     pixels = patches.float()
-    planes = pixels.unbind(1)
-    gray = pixels if len(planes) == 1 else (0.299 * planes[0] + 0.587 * planes[1] + 0.114 * planes[2]).unsqueeze(1)
+    gray = pixels if pixels.shape[1] == 1 else (pixels * pixels.new_tensor(LUMA).view(3, 1, 1)).sum(1, keepdim=True)
     landmark_box = torch.stack([points.amin(1), points.amax(1)], 1)
     votes = {
         by_colour: direction_votes(gray, skin_box(pixels, landmark_box) if by_colour else landmark_box)

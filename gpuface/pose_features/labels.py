@@ -1,5 +1,7 @@
 """The user's CSV of frames and their angles."""
 
+import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,13 +9,12 @@ import numpy as np
 
 from gpuface.columns import ANGLES
 from gpuface.errors import GpufaceError
-from gpuface.pose_features.extract import six_points
-from gpuface.pose_features.settings import POINTS
+from gpuface.pose_features.points import POINT_COLUMNS, six_points
 from gpuface.sheets import Sheet, read_sheet
 
 MAX_ROWS = 500_000
 BOX = ("x", "y", "w", "h")
-POINT_COLUMNS = tuple(f"{axis}_{index}" for index in POINTS for axis in "xy")
+_IN_DEGREES = r"(_?[(\[]?(°|deg|degrees)[)\]]?)?"  # as in "Yaw (°)" and yaw_deg
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Labels:
     sequences: np.ndarray  # (N,) str
     people: np.ndarray | None  # (N,) str
     angle_names: tuple[str, ...]
+    idle_angles: tuple[str, ...]  # listed, but empty or constant
     angles: np.ndarray  # (N, angles) degrees; NaN where empty
     points: np.ndarray | None  # (N, 6, 2); NaN where empty
     boxes: np.ndarray | None  # (N, 4)
@@ -50,12 +52,12 @@ def read_labels(path: Path) -> Labels:
     from_clips, kind = "clip" in sheet, "clip" if "clip" in sheet else "image"
     if from_clips and "frame" not in sheet:
         raise GpufaceError(f"{path} needs a column named frame beside clip, counting from 0")
-    if len(sheet) > MAX_ROWS:
-        raise GpufaceError(f"{path} has {len(sheet):,} rows, over the limit of {MAX_ROWS:,}")
-    angles = {name: _degrees(sheet, name) for name in ANGLES if name in sheet}
-    angles = {name: values for name, values in angles.items() if len(np.unique(values[np.isfinite(values)])) > 1}
+    if not 0 < len(sheet) <= MAX_ROWS:
+        raise GpufaceError(f"{path} has {len(sheet):,} rows, but must have 1 to {MAX_ROWS:,}")
+    listed = {name: _degrees(sheet, column) for name in ANGLES if (column := _angle_column(sheet, name))}
+    angles = {name: values for name, values in listed.items() if len(np.unique(values[np.isfinite(values)])) > 1}
     if not angles:
-        raise GpufaceError(f"{path} needs a column named yaw, pitch or roll whose values vary")
+        raise GpufaceError(f"{path} needs a column named yaw, pitch or roll, in degrees, whose values vary")
 
     names = _filled(sheet, kind)
     paths = {name: _find(sheet, row, name) for name, row in dict(zip(names, range(len(names)), strict=True)).items()}
@@ -92,19 +94,30 @@ def read_labels(path: Path) -> Labels:
         sequences[rows],
         None if people is None else people[rows],
         tuple(angles),
+        tuple(name for name in listed if name not in angles),
         np.column_stack(list(angles.values()))[rows].astype(np.float32),
         six_points(points)[rows] if points else None,
         np.column_stack(list(boxes.values()))[rows] if boxes else None,
     )
 
 
+def _angle_column(sheet: Sheet, name: str) -> str | None:
+    columns = [column for column in sheet.columns if re.fullmatch(name + _IN_DEGREES, column)]
+    if len(columns) > 1:
+        raise GpufaceError(f"{sheet.path} has two columns for {name}: {columns[0]} and {columns[1]}")
+    return columns[0] if columns else None
+
+
 def _degrees(sheet: Sheet, name: str) -> np.ndarray:
-    """Trackers that count 0–360 put a jump at the frontal pose; it is moved to the back of the head."""
+    """Some trackers jump by 360 at the frontal pose, from 359 to 0 or from 179 to -180. The jump is moved away."""
     values = sheet.numbers(name, allow_empty=True)
     _refuse(sheet, np.abs(values) > 360, f"{name} must be in degrees, within ±360; leave it empty where unknown")
-    wrapped = np.where(values > 180, values - 360, values)
-    known = np.isfinite(values)
-    return wrapped if known.any() and np.ptp(wrapped[known]) < np.ptp(values[known]) else values
+    if not (known := np.isfinite(values)).any() or np.ptp(values[known]) <= 180:
+        return values
+    spellings = [values, np.where(values > 180, values - 360, values)]
+    if np.nanmin(np.abs(values)) > 90:
+        spellings.append(values % 360)
+    return min(spellings, key=lambda spelling: np.ptp(spelling[known]))
 
 
 def _find(sheet: Sheet, row: int, name: str) -> Path:
@@ -123,7 +136,9 @@ def _filled(sheet: Sheet, name: str) -> list[str]:
 def _groups(sheet: Sheet, name: str) -> np.ndarray | None:
     if name not in sheet or not any(sheet.text(name)):
         return None
-    return np.array([cell.casefold() for cell in _filled(sheet, name)])
+    # One person under two spellings would be trained on while left out.
+    cells = (unicodedata.normalize("NFKC", cell).casefold().rstrip(".") for cell in _filled(sheet, name))
+    return np.array([" ".join(cell.split()) for cell in cells])
 
 
 def _all_or_none(sheet: Sheet, names: tuple[str, ...], wanted: bool) -> dict[str, np.ndarray]:

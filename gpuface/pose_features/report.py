@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuface.files import atomic_path
+from gpuface.pose_features.baselines import DEFAULT, DEFAULT_CENTRED
 from gpuface.pose_features.study import Comparison
 from gpuface.sheets import write_sheet
 
@@ -64,15 +65,18 @@ def write_report(result: Comparison, folder: Path) -> None:
     plot = Figure((max(4.2 * len(result.angle_names), 7), 4), layout="constrained")
     places, scores = np.arange(len(result.scores)), result.scores.values()
     for i, axes in enumerate(plot.subplots(1, len(result.angle_names), sharey=True, squeeze=False)[0]):
-        for shift, errors, label in (
-            (-0.2, [s.test_error[i] for s in scores], f"{result.folds} random folds"),
-            (0.2, [s.left_out_error[i] for s in scores], f"whole {result.group_kind} left out"),
-        ):
+        splits = {f"{result.folds} random folds": [s.test_error[i] for s in scores]}
+        if result.groups > 1:
+            splits[f"whole {result.group_kind} left out"] = [s.left_out_error[i] for s in scores]
+        for index, (label, errors) in enumerate(splits.items()):
+            shift = 0.4 * (index - (len(splits) - 1) / 2)
             bars = axes.bar(places + shift, errors, 0.4, label=label)
-            axes.bar_label(bars, list(map(figure, errors)), fontsize=8)
-        axes.axhline(result.baselines["default pipeline"][i], color="black", linestyle="--", label="default pipeline")
+            axes.bar_label(bars, list(map(figure, errors)), fontsize=8, bbox={"color": "white", "pad": 0}, padding=2)
+        for name, style in ((DEFAULT, "--"), (DEFAULT_CENTRED, ":")):
+            axes.axhline(result.baselines[name][i], color="black", linestyle=style, linewidth=1, label=name)
+        axes.margins(y=0.08)
         axes.set(title=result.angle_names[i], xticks=places, xticklabels=list(result.scores))
     plot.axes[0].set_ylabel("mean error (°)")
-    plot.legend(*plot.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    plot.legend(*plot.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
     with atomic_path(folder / "comparison.png") as temporary:
         plot.savefig(temporary, dpi=100)

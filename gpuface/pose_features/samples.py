@@ -16,9 +16,10 @@ from gpuface.columns import Columns
 from gpuface.errors import GpufaceError, VideoError
 from gpuface.output.tables import to_columns
 from gpuface.pictures import read_picture
-from gpuface.pose_features.extract import BATCH, clip_pictures, delayed_angles, describe, six_points
+from gpuface.pose_features.extract import BATCH, clip_pictures, delayed_angles, describe
 from gpuface.pose_features.features import landmark_angles
 from gpuface.pose_features.labels import Labels
+from gpuface.pose_features.points import six_points
 from gpuface.pose_features.settings import MAX_DELAY, Feature
 
 if TYPE_CHECKING:

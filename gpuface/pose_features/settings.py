@@ -7,7 +7,6 @@ from gpuface.errors import GpufaceError
 
 FEATURES = ("angles", "hog", "mhog", "chog", "cmhog")
 COLOUR_FEATURES = ("chog", "cmhog")
-POINTS = (36, 39, 42, 45, 30, 33)  # of the 68: the eye corners from left to right, the nose tip, the nose base
 LANDMARK_ANGLES = 8
 DIRECTIONS = 16
 HIDDEN = 24

@@ -1,19 +1,19 @@
-"""The two jobs, from a labels file to a comparison of features or to a trained model."""
+"""The two jobs, from labels to a comparison of features or to a trained model."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
-from gpuface.columns import ANGLES
 from gpuface.errors import GpufaceError
 from gpuface.pose_features.alignment import align
-from gpuface.pose_features.labels import POINT_COLUMNS, Labels, read_labels
+from gpuface.pose_features.baselines import baselines, opposed
+from gpuface.pose_features.labels import Labels
 from gpuface.pose_features.model import PoseModel
 from gpuface.pose_features.perceptron import predict, train_perceptrons
+from gpuface.pose_features.points import POINT_COLUMNS
 from gpuface.pose_features.samples import Samples, gather, run_pipeline, tracks_of
 from gpuface.pose_features.settings import MAX_EPOCHS, Feature, gray_error
 from gpuface.pose_features.validation import Scores, cross_validate
@@ -43,7 +43,7 @@ class Comparison:
 
 
 def compare(
-    path: Path,
+    labels: Labels,
     features: list[Feature],
     analyzer: "Analyzer",
     options: Options,
@@ -51,7 +51,7 @@ def compare(
     skip_colour: bool = False,
 ) -> Comparison:
     """With `skip_colour`, gray pictures leave the colour features out of the comparison and are no error."""
-    labels, samples, targets, default = _prepare(path, features, analyzer, options, baseline=True)
+    samples, targets, default = _prepare(labels, features, analyzer, options, baseline=True)
     if samples.gray_source:
         if not skip_colour:
             raise _gray(samples, features)
@@ -71,18 +71,15 @@ def compare(
 
     if missed := np.isnan(default).all(1).sum():
         options.say(f"The default pipeline found no face in {missed} of these frames; its error is for the rest.")
-    errors, values = np.ma.masked_invalid(default - targets), np.ma.masked_invalid(targets)
-    baselines = {
-        "default pipeline": errors,
-        "default pipeline, offset removed": errors - np.ma.median(errors, 0),
-        "constant guess": values - np.ma.median(values, 0),
-    }
-    means = {name: np.ma.abs(error).mean(0).filled(np.nan) for name, error in baselines.items()}
-    return Comparison(labels.angle_names, len(targets), folds, count, kind, scores, means)
+    for index, name in enumerate(labels.angle_names):
+        if opposed(default[:, index], targets[:, index]):
+            options.say(f"Your {name} has the opposite sign to gpuface's, so the default pipeline's is negated.")
+            default[:, index] *= -1
+    return Comparison(labels.angle_names, len(targets), folds, count, kind, scores, baselines(default, targets))
 
 
-def train(path: Path, feature: Feature, analyzer: "Analyzer", options: Options) -> PoseModel:
-    labels, samples, targets, _ = _prepare(path, [feature], analyzer, options, baseline=False)
+def train(labels: Labels, feature: Feature, analyzer: "Analyzer", options: Options) -> PoseModel:
+    samples, targets, _ = _prepare(labels, [feature], analyzer, options, baseline=False)
     if samples.gray_source:
         raise _gray(samples, [feature])
     inputs, wanted = samples.values[feature.name], torch.from_numpy(targets.T).to(analyzer.device)
@@ -98,18 +95,16 @@ def train(path: Path, feature: Feature, analyzer: "Analyzer", options: Options) 
 
 
 def _prepare(
-    path: Path, features: list[Feature], analyzer: "Analyzer", options: Options, baseline: bool
-) -> tuple[Labels, Samples, np.ndarray, np.ndarray]:
-    """The labels and samples, then for the samples' rows the target angles and the default pipeline's."""
+    labels: Labels, features: list[Feature], analyzer: "Analyzer", options: Options, baseline: bool
+) -> tuple[Samples, np.ndarray, np.ndarray]:
+    """The samples, then for their rows the target angles and the default pipeline's."""
     if options.landmarks not in ("auto", "file", "gpuface"):
         raise GpufaceError(f"landmarks is {options.landmarks!r}, but must be auto, file or gpuface")
-    labels = read_labels(path)
     given = None if options.landmarks == "gpuface" else labels.points
     if given is None and options.landmarks == "file":
-        raise GpufaceError(f"{path} has no landmarks: they go in the columns {', '.join(POINT_COLUMNS)}")
-    for name in ANGLES:
-        if name in labels.sheet and name not in labels.angle_names:
-            options.say(f"{name} is empty or never changes, so it is left out.")
+        raise GpufaceError(f"{labels.sheet.path} has no landmarks: they go in the columns {', '.join(POINT_COLUMNS)}")
+    for name in labels.idle_angles:
+        options.say(f"{name} is empty or never changes, so it is left out.")
     options.say(f"Reading {len(labels):,} frames, with landmarks from {'gpuface' if given is None else 'the file'}")
     default = np.full_like(labels.angles, np.nan)
     if baseline or given is None:
@@ -132,7 +127,7 @@ def _prepare(
                 f"Sequence {match.sequence}, frame {frames[match.row]} is within {match.distance:.1f}° of "
                 f"sequence {sequences[match.reference_row]}, frame {frames[match.reference_row]}: added {added}"
             )
-    return labels, samples, targets, default[rows]
+    return samples, targets, default[rows]
 
 
 def _gray(samples: Samples, features: list[Feature]) -> GpufaceError:

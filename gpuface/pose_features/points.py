@@ -1,0 +1,13 @@
+"""The six landmarks that the features are built on."""
+
+import numpy as np
+
+from gpuface.columns import Columns
+
+POINTS = (36, 39, 42, 45, 30, 33)  # of the 68: the eye corners from left to right, the nose tip, the nose base
+POINT_COLUMNS = tuple(f"{axis}_{index}" for index in POINTS for axis in "xy")
+
+
+def six_points(columns: Columns) -> np.ndarray:
+    """(N, 6, 2) float32, from columns named as in the frame table."""
+    return np.stack([columns[name] for name in POINT_COLUMNS], 1, dtype=np.float32).reshape(-1, len(POINTS), 2)
