@@ -145,6 +145,11 @@ def test_a_pose_that_jumps_for_a_frame_is_no_look():
     assert findings(Trip().set(["yaw"], 5, 5.1, 60)).events == []
 
 
+def test_a_mouth_too_wide_to_measure_well_is_a_sure_yawn():
+    found = findings(Trip().open_mouth(5, 8, to=1).set(["mouth_gap_confidence"], 5.2, 7.8, 0.04))
+    assert [(event.kind, event.confidence > 0.5) for event in found.events] == [("yawn", True)]
+
+
 @pytest.mark.parametrize("hidden", [(5.3, 7.7), (5.3, 8.4), (4.6, 7.2)])
 def test_a_yawn_behind_a_hand_counts_once(hidden):
     assert spans(Trip().open_mouth(5, 8).set(["mouth_gap"], *hidden), "yawn") == near((5, 8), within=0.45)

@@ -25,7 +25,9 @@ def find_yawns(signals: Signals, settings: EventSettings) -> list[Event]:
     held_s = timeline.seconds(first, stop, timeline.mask(held[0][sustained], held[1][sustained]))
     keep = (length >= settings.yawn_s - ROUNDING_S) & (held_s > 0) & (timeline.seconds(first, stop, ajar) >= 0.25)
     first, stop = first[keep], stop[keep]
-    confidence = timeline.seconds(first, stop, signals.mouth_confidence) / timeline.seconds(first, stop, ~covered)
+    # A gap's confidence falls with its expected error, which matters less the wider the mouth is.
+    clarity = signals.mouth_confidence ** (AJAR_SHARE / np.fmax(gap / settings.yawn_gap, AJAR_SHARE))
+    confidence = timeline.seconds(first, stop, clarity) / timeline.seconds(first, stop, ~covered)
     seen_wide = np.minimum(timeline.seconds(first, stop, wide) / settings.yawn_s, 1)
     return events_from_runs(YAWN, timeline, first, stop, confidence * (0.5 + 0.5 * seen_wide))
 

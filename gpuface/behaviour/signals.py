@@ -9,8 +9,6 @@ from gpuface.behaviour.timeline import Timeline
 from gpuface.columns import GAP_CONFIDENCES, GAPS, Columns
 
 SIGNALS = ("time_s", "head_source", "yaw", "pitch", "pose_confidence", *GAPS, *GAP_CONFIDENCES)
-# Without refinement a hidden eye or mouth has a gap all the same, with a confidence near zero.
-LEAST_GAP_CONFIDENCE = 0.05
 EYES_WITHIN_DEG = 55  # of yaw; nearer profile, an open eye is a sliver that reads as shut
 
 
@@ -40,7 +38,8 @@ def signals_from(columns: Columns, settings: EventSettings, unseen: tuple[tuple[
     face = head & np.isfinite(columns["yaw"]) & (pose_confidence >= settings.least_pose_confidence)
 
     def seen(name: str, confidence_name: str, in_view: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        trusted = in_view & np.isfinite(columns[name]) & (columns[confidence_name] >= LEAST_GAP_CONFIDENCE)
+        # Without refinement a hidden eye or mouth has a gap all the same, with no confidence.
+        trusted = in_view & np.isfinite(columns[name]) & (columns[confidence_name] > 0)
         return np.where(trusted, columns[name], np.nan), np.where(trusted, columns[confidence_name], 0)
 
     eyes = face & (np.abs(columns["yaw"]) <= EYES_WITHIN_DEG)

@@ -4,6 +4,7 @@
 const KINDS = ["blink", "long_closure", "yawn", "head_off_road"];
 const COLOURS = { blink: "#56b4f0", long_closure: "#f05a28", yawn: "#f0e442", head_off_road: "#d68cc8", tracking: "#8a93a3" };
 const EVENT_ROWS = { blink: 0, long_closure: 0, yawn: 1, head_off_road: 2 };
+const LANE_COLOURS = { yaw: "#d68cc8", pitch: "#b4a0f0", eyes: "#56b4f0", mouth: "#f0e442", confidence: "#00c896" };
 const UNSEEN = 255;
 const GUTTER = 140;
 const AXIS = 18;
@@ -76,7 +77,7 @@ class Strip {
   }
 
   events(events, top, height) {
-    this.box(this.from, this.to, top, height, "#1d2026");
+    this.box(this.from, this.to, top, height, "#22262e");
     for (const { shown, start, end, rejected } of events) {
       const colour = COLOURS[shown] + (rejected ? "40" : "");
       this.box(start, end, top + (EVENT_ROWS[shown] * height) / 3 + 1, height / 3 - 2, colour);
@@ -87,7 +88,7 @@ class Strip {
     const { pen } = this;
     const y = (level) => top + 2 + (1 - level / (UNSEEN - 1)) * (height - 4);
     const [bottom, ceiling] = lane.span;
-    this.box(this.from, this.to, top, height, "#1d2026");
+    this.box(this.from, this.to, top, height, "#22262e");
     if (lane.guide !== null) {
       const share = (lane.guide - bottom) / (ceiling - bottom);
       if (share >= 0 && share <= 1) this.box(this.from, this.to, y(share * (UNSEEN - 1)), 1, "#4a5160");
@@ -107,11 +108,11 @@ class Strip {
       pen.lineTo(x, y(level));
       joined = true;
     }
-    Object.assign(pen, { strokeStyle: "#00c896", lineWidth: 1, lineJoin: "bevel" });
+    Object.assign(pen, { strokeStyle: LANE_COLOURS[lane.name], lineWidth: 1, lineJoin: "bevel" });
     pen.stroke();
     const value = bottom + (lane.levels[frame] / (UNSEEN - 1)) * (ceiling - bottom);
     const reading = Math.abs(ceiling) > 10 ? `${Math.round(value)}°` : value.toFixed(2);
-    this.text(lane.name, 0, top + height / 2);
+    this.text(lane.name, 0, top + height / 2, LANE_COLOURS[lane.name]);
     this.text(lane.levels[frame] === UNSEEN ? "not seen" : reading, GUTTER - 8, top + height / 2, "#eceef2", "right");
   }
 
