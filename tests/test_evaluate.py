@@ -52,6 +52,14 @@ def test_heads_after_each_step(folder, monkeypatch):
     assert evaluate(folder, labels, "--no-steps")["heads"].step.tolist() == ["result"]
 
 
+def test_steps_are_not_taken_from_a_video_that_changed(tmp_path, monkeypatch):
+    store(tmp_path / "out", "a.mp4", Trip(1).columns(), "libx264")
+    (tmp_path / "videos/a.mp4").write_text("another")
+    monkeypatch.setattr("gpuface.evaluation.scores._analyzer_for", lambda *_: None)
+    with pytest.raises(GpufaceError, match=r"a\.mp4: this is not the video .* --no-steps"):
+        evaluate(tmp_path / "out", "clip,frame,x,y,w,h\na,0,50,30,60,70")
+
+
 def test_a_missing_answer_is_never_within_the_limit(folder):
     scores = evaluate(folder, "Clip;Frame;Yaw\ncar/a.mp4;0;-22,5\ncar/a.mp4;1;-10\na.mp4;2;20\na;3;\na;9;-20\n")
     assert scores["errors"].values.tolist() == [["yaw", "pose", "degrees", 4, 0.75, 10, 15, 0.5]]

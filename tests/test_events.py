@@ -65,6 +65,14 @@ def test_looking_down_is_no_closure_and_leaves_the_eyes_unseen():
     assert found.trip["eyes_seen_s"] == pytest.approx(17, abs=0.3)
 
 
+def test_a_partial_blink_counts_only_where_the_gap_is_steady():
+    trip = Trip(20, 30, noise=0.2).close_eyes(5, 5.2, to=0.06).close_eyes(10, 10.2)
+    assert spans(trip, "blink") == near((5, 5.2), (10, 10.2))
+    for eye in EYES:
+        trip.values[eye] *= 1 + 0.2 * np.sin(7 * trip.times) * ~trip.during(4.8, 5.4)
+    assert spans(trip, "blink") == near((10, 10.2))
+
+
 def test_an_eye_near_profile_is_unseen():
     found = findings(Trip().turn(5, 8, yaw=62).close_eyes(5.3, 7.7))
     assert ([event.kind for event in found.events], found.trip["perclos"]) == (["head_off_road"], 0)

@@ -12,7 +12,8 @@ from gpuface.behaviour.timeline import ROUNDING_S, Timeline, median
 
 NARROW_OPEN_GAP = 0.06  # stands in for an unknown open gap: what is shut against it is shut for any driver
 LOWERED_FOR_ANY_CAMERA_DEG = 35  # likewise for an unknown forward direction
-NOISE_MARGIN = 4.5  # standard deviations by which a dip must stand out
+# Standard deviations by which a dip must stand out. Slow changes get fewer chances to pass for one.
+NOISE_MARGIN, WANDER_MARGIN = 4.5, 3.0
 DROPOUT_S = 0.14  # a closure goes on through this much of hidden eyes
 FLICKER_S = 0.03  # no lid opens and shuts again this fast: at high frame rates, that is noise
 LEVEL_STEP_S, LEVEL_REACH = 0.1, 10  # the gap around a frame is taken over a second either way
@@ -54,7 +55,10 @@ def find_closures(signals: Signals, calibration: Calibration, settings: EventSet
 
     # A blink is a dip below the gap around it, so half-lowered lids that waver are not a string of blinks.
     level = _level(timeline, gap, visible).clip(0.5 * open_gap, 1.25 * open_gap)
-    depth = np.maximum((1 - settings.blink_share) * level, np.minimum(NOISE_MARGIN * noise, 0.8 * level))
+    # Glare and gaze move the gap slowly, which no step between frames shows. A shallow dip must stand out from that.
+    wander = 1.483 * median(np.abs(gap - level)[visible])
+    depth = np.maximum(np.minimum(NOISE_MARGIN * noise, 0.8 * level), np.minimum(WANDER_MARGIN * wander, 0.5 * level))
+    depth = np.maximum(depth, (1 - settings.blink_share) * level)
     dip = np.where(visible, (level - gap) / depth, 0)  # 1 at the threshold
     first, stop = _brief_dips(timeline, dip, visible, in_long, settings.long_closure_s)
     if len(first):

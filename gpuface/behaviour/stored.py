@@ -17,11 +17,12 @@ from gpuface.batch.results import StoredClip, stored_clips
 from gpuface.batch.status import read_status, set_aside, size_and_checksum, write_status
 from gpuface.behaviour.findings import read_trip
 from gpuface.behaviour.settings import EventSettings
-from gpuface.errors import GpufaceError
+from gpuface.errors import GpufaceError, VideoError
 from gpuface.files import atomic_path
 
 log = logging.getLogger(__name__)
 Item = TypeVar("Item")
+CHANGED = "this is not the video that was analysed: run it again"
 
 
 def analysed_clips(folder: Path, names: Sequence[str] = ()) -> list[StoredClip]:
@@ -43,6 +44,13 @@ def settings_of(clip: StoredClip) -> EventSettings:
         return EventSettings.model_validate(read_trip(clip.base)["settings"])
     except (KeyError, ValidationError):
         return EventSettings.model_validate(clip.config.get("events", {}))
+
+
+def check_source(clip: StoredClip) -> None:
+    """By size and not by date, which a copy of the archive changes. A missing file is its reader's to report."""
+    status = read_status(clip.base)
+    if status and status.stamp and clip.source.exists() and status.stamp[0] != clip.source.stat().st_size:
+        raise VideoError(CHANGED)
 
 
 class ClipNames:

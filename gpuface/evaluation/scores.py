@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuface.behaviour.stored import progress
+from gpuface.batch.results import StoredClip
+from gpuface.behaviour.stored import check_source, progress
 from gpuface.columns import GAPS, HEAD_BOX, LANDMARK_X, LANDMARK_Y, Columns
-from gpuface.errors import GpufaceError
+from gpuface.errors import GpufaceError, VideoError
 from gpuface.evaluation.labels import LabelledClip, Pairs
 from gpuface.output.tables import read_provenance
 
@@ -83,7 +84,7 @@ def score_heads(pairs: Pairs, least_overlap: float, steps: bool, device: str) ->
     scores, analyzer = [HeadScore(step) for step in STEPS], None
     for labelled in progress(pairs.clips, "head steps"):
         analyzer = _analyzer_for(labelled, analyzer, device)
-        found = analyzer.head_steps(labelled.clip.source)
+        found = _head_steps(labelled.clip, analyzer)
         row_of = np.full(labelled.clip.frames, -1)
         row_of[labelled.frames] = np.arange(len(labelled.frames))
         for i, step in enumerate(STEPS):
@@ -92,6 +93,14 @@ def score_heads(pairs: Pairs, least_overlap: float, steps: bool, device: str) ->
             truth = pairs.boxes[labelled.rows]
             scores[i] += score_boxes(step, truth, rows[rows >= 0], boxes[rows >= 0, 1:], least_overlap)
     return [*scores, result]
+
+
+def _head_steps(clip: StoredClip, analyzer: "Analyzer") -> dict[str, np.ndarray]:
+    try:
+        check_source(clip)
+        return analyzer.head_steps(clip.source)
+    except VideoError as error:
+        raise GpufaceError(f"{clip.source}: {error}; --no-steps needs no video") from None
 
 
 def _analyzer_for(labelled: LabelledClip, last: "Analyzer | None", device: str) -> "Analyzer":

@@ -10,7 +10,7 @@ import av
 from gpuface.batch.results import StoredClip
 from gpuface.batch.status import read_status
 from gpuface.behaviour.findings import read_trip_measures
-from gpuface.behaviour.stored import replacing, settings_of
+from gpuface.behaviour.stored import CHANGED, check_source, replacing, settings_of
 from gpuface.behaviour.timeline import Timeline
 from gpuface.errors import VideoError
 from gpuface.files import short_hash
@@ -20,7 +20,6 @@ from gpuface.video import View, open_video
 OVERLAY_SUFFIX = ".overlay.mp4"
 TICK = Fraction(1, 90000)
 TIME_TOLERANCE_S = 0.005
-CHANGED = "this is not the video that was analysed: run it again"
 
 
 def overlay_path(clip: StoredClip) -> Path:
@@ -32,13 +31,6 @@ def has_overlay(clip: StoredClip) -> bool:
     with suppress(av.FFmpegError, OSError), av.open(str(overlay_path(clip).absolute())) as container:
         return container.metadata.get("comment") == _signature(clip)
     return False
-
-
-def check_source(clip: StoredClip) -> None:
-    """By size and not by date, which a copy of the archive changes."""
-    status = read_status(clip.base)
-    if status and status.stamp and status.stamp[0] != clip.source.stat().st_size:
-        raise VideoError(CHANGED)
 
 
 def ensure_overlay(clip: StoredClip) -> Path:

@@ -11,10 +11,10 @@ import av
 
 from gpuface.batch.report import printable
 from gpuface.batch.results import StoredClip
-from gpuface.behaviour.stored import progress
+from gpuface.behaviour.stored import check_source, progress
 from gpuface.errors import GpufaceError
 from gpuface.output.exports import relative_url
-from gpuface.output.overlay import check_source, ensure_overlay, has_overlay, overlay_path
+from gpuface.output.overlay import ensure_overlay, has_overlay, overlay_path
 
 PUBLISH_EVERY_S = 10
 NOT_DRAWN = "its overlay is not drawn yet. Reload while gpuface review runs, or run that again."
