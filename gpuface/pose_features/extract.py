@@ -42,7 +42,7 @@ def clip_pictures(path: Path, colour: bool) -> Iterator[np.ndarray]:
     def show(frame: VideoFrame, stream: VideoStream) -> Picture:
         pixels = frame.to_ndarray(format="rgb24", threads=1)
         if not source.display.as_stored or (frame.width, frame.height) != source.display.stored:
-            planes = [VideoFrame.from_ndarray(plane, "gray") for plane in cv2.split(pixels)]
+            planes = [VideoFrame.from_ndarray(plane.copy(), "gray") for plane in pixels.transpose(2, 0, 1)]
             pixels = np.dstack([source.display.show(plane, stream).luma for plane in planes])
         return Picture(pixels, False)
 

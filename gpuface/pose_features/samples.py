@@ -96,7 +96,8 @@ def gather(
             raise GpufaceError(
                 f"{labels.sheet.path}: {count} rows have both a face and a {name}, but {MIN_FRAMES} are needed"
             )
-    values, gray_source = {}, None
+    values: dict[str, Tensor] = {}
+    gray_source = None
     if pictured := [feature for feature in features if feature.name != "angles"]:
         colour = any(feature.needs_colour for feature in pictured)
         files, file_of = np.unique(labels.sources[rows].astype(str), return_inverse=True)
@@ -117,7 +118,7 @@ def gather(
 def _faces(
     labels: Labels, points: np.ndarray, rows: np.ndarray, colour: bool
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    for source, group in groupby(rows, labels.sources.__getitem__):
+    for source, group in groupby(rows.tolist(), lambda row: labels.sources[row]):
         own = list(group)
         pictures = _clip_frames(labels, own, colour) if labels.from_clips else [read_picture(source, colour)]
         for row, picture in zip(own, pictures, strict=True):

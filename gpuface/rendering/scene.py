@@ -92,7 +92,7 @@ class Scene:
         fill((0.17, 0.18, 0.20), -600, 70, -190, 65, -170, 500, -620, 500)  # back seat
         fill((0.12, 0.12, 0.14), -105, -125, 135, -125, 150, 85, -120, 85)  # head rest
         fill((0.14, 0.14, 0.16), -200, 110, 230, 110, 300, 600, -270, 600)  # seat
-        image = cv2.GaussianBlur(image, (0, 0), 2 * OVERSAMPLING)
+        cv2.GaussianBlur(image, (0, 0), 2 * OVERSAMPLING, dst=image)
         fill((0.16, 0.22, 0.34), -60, 105, 60, 105, 215, 175, 275, 600, -275, 600, -215, 175)  # shoulders
         fill((0.07, 0.07, 0.08), 130, 130, 180, 150, -90, 600, -160, 600)  # belt
         mottle = cv2.resize(
