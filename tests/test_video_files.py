@@ -176,6 +176,12 @@ def test_a_frame_of_another_shape_is_not_stretched(tmp_path):
     np.testing.assert_allclose(times, np.arange(60) / FPS)
 
 
+def test_tags_in_an_old_encoding_do_no_harm(tmp_path):
+    path = write(tmp_path / "a.avi", numbered(3))
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"caf\xe9"))
+    assert len(read(path)[0]) == 3
+
+
 def sound_only(path):
     with av.open(str(path), "w") as file:
         videos.add_sound(file, 1)

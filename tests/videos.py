@@ -43,10 +43,10 @@ def write(path, frames, codec="libx264", *, fps=FPS, ticks=None, pixels="yuv420p
     frames = list(frames)
     with av.open(str(path), "w", format=how.get("format"), container_options=how.get("muxer")) as container:
         stream = container.add_stream(codec, fps, options=OPTIONS.get(codec, {}) | (options or {}))
-        (stream.height, stream.width), stream.pix_fmt = frames[0].shape, pixels
-        stream.codec_context.thread_count = 1
+        context = stream.codec_context
+        (context.height, context.width), context.pix_fmt, context.thread_count = frames[0].shape, pixels, 1
         if "aspect" in how:
-            stream.codec_context.sample_aspect_ratio = how["aspect"]
+            context.sample_aspect_ratio = how["aspect"]
         if "turn" in how:
             stream.set_display_rotation(how["turn"], hflip=how.get("flip", False))
         if "sound" in how:

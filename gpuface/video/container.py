@@ -3,7 +3,7 @@
 import os
 import stat
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import av
 from av.codec.hwaccel import HWAccel
@@ -21,6 +21,8 @@ FORMATS = (
     "mov,matroska,avi,mpegts,mpeg,asf,flv,ogg,mxf,nut,rm,wtv,dv,dhav,ifv,ivf,gif,yuv4mpegpipe,"
     "h264,hevc,h263,m4v,mpegvideo,vc1,obu,mjpeg,jpeg_pipe,mpjpeg,wav,mp3,aac,flac"
 )
+# PyAV 18 refuses tags that are not UTF-8 unless told. Later ones take them, and have no such option.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 
 
@@ -50,8 +52,8 @@ def _open(path: Path, hwaccel: HWAccel | None, options: dict[str, str]) -> tuple
         container = av.open(
             str(path.absolute()),  # FFmpeg reads a relative name with a colon as a URL
             container_options=options | {"protocol_whitelist": "file", "format_whitelist": FORMATS},
-            metadata_errors="ignore",
             hwaccel=hwaccel,
+            **_ANY_TAGS,
         )
     except (av.FFmpegError, RuntimeError) as error:
         raise VideoError(f"NVDEC did not start: {error}" if hwaccel else _why_unreadable(path)) from None
@@ -74,8 +76,8 @@ def _main_stream(container: InputContainer) -> VideoStream:
     streams = [stream for stream in streams if stream.codec_context]
     if not streams:
         raise VideoError("the video's codec is unknown")
-    stream = max(streams, key=lambda stream: stream.width * stream.height)
-    check_size(stream.width, stream.height)
+    stream = max(streams, key=lambda stream: stream.codec_context.width * stream.codec_context.height)
+    check_size(stream.codec_context.width, stream.codec_context.height)
     stream.codec_context.thread_count = 1  # parallel work comes from processes; threads only cost more per frame
     stream.codec_context.options["max_pixels"] = str(2 * MAX_PIXELS)  # for sizes that the header does not tell
     return stream

@@ -1,5 +1,7 @@
 """PyAV on NVIDIA's decoder: frames stay on the device. Times and damage are found as on the CPU."""
 
+from typing import Any
+
 import torch
 from av import VideoFrame
 from av.codec.hwaccel import HWAccel, hwdevices_available
@@ -36,7 +38,7 @@ class Nvdec:
 
     def _new_reader(self) -> Reader:
         # FFmpeg refuses torch's primary context, whose flags are not its own, but accepts it as the current one.
-        options = {"primary_ctx": "0", "current_ctx": "1"}
+        options: dict[str, Any] = {"primary_ctx": "0", "current_ctx": "1"}
         with torch.cuda.device(self._index):
             torch.cuda.synchronize()  # makes that context current on this thread
             hwaccel = HWAccel(
@@ -50,5 +52,5 @@ class Nvdec:
         # FFmpeg fills its frames on the default stream. The copy there is ordered after that and before the frame's
         # memory is used again. PyAV's DLPack export takes no stream.
         with torch.cuda.stream(torch.cuda.default_stream(self._index)):
-            luma = torch.from_dlpack(frame.planes[0].__dlpack__()).clone()  # type: ignore[attr-defined]
+            luma = torch.from_dlpack(frame.planes[0].__dlpack__()).clone()
         return Picture(luma, is_limited(frame))

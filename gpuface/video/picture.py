@@ -93,7 +93,8 @@ def is_limited(frame: VideoFrame) -> bool:
 
 def _luma(frame: VideoFrame) -> tuple[np.ndarray, bool]:
     """The frame's own memory where that holds 8-bit luma, and whether its range is limited."""
-    bits, plane = _plane_bits(frame.format.name), frame.planes[0]
+    bits = _plane_bits(frame.format.name)
+    plane: Any = frame.planes[0]
     if not bits or plane.line_size < 0:
         return frame.to_ndarray(format="gray", dst_color_range=ColorRange.JPEG, threads=1), False
     depth = 1 if bits == 8 else 2

@@ -9,7 +9,7 @@ from bisect import bisect_left, bisect_right, insort
 from collections import deque
 from collections.abc import Iterator
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from av import Packet, VideoFrame
 from av.video.frame import PictureType
@@ -50,11 +50,11 @@ class Soundness:
         insort(self._spoilt, self._read.own + 0.5)
 
     def spoil(self, packet: Packet) -> None:
-        insort(self._spoilt, packet.opaque.own)  # type: ignore[attr-defined]
+        insort(self._spoilt, cast(_Place, packet.opaque).own)
 
     def decoded(self, packet: Packet | None, frames: list[VideoFrame]) -> None:
         """Take in what the decoder gave for a packet, or at the end for none."""
-        self._decoding = self._decoding + 1 if packet is None else packet.opaque.own  # type: ignore[attr-defined]
+        self._decoding = self._decoding + 1 if packet is None else cast(_Place, packet.opaque).own
         for frame in frames:
             place = frame.opaque if isinstance(frame.opaque, _Place) else self._read
             if frame.is_corrupt:
@@ -72,7 +72,7 @@ class Soundness:
                 held.append(item)
             while len(held) > (REORDER_FRAMES if item and item[1].pict_type == PictureType.B else 0):
                 oldest = held.popleft()
-                if not self._spoilt or self._is_whole(oldest[1].opaque):  # type: ignore[arg-type]
+                if not self._spoilt or self._is_whole(cast(_Needs, oldest[1].opaque)):
                     yield oldest
 
     def _is_whole(self, needs: _Needs) -> bool:
