@@ -11,10 +11,12 @@ import time
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import groupby
+from unittest import mock
 
 import av
 import numpy as np
 
+from gpuface.batch import cluster
 from gpuface.batch.run import run_batch
 from gpuface.batch.tasks import Method
 from gpuface.columns import FACE_COLUMNS, HEAD_COLUMNS
@@ -133,6 +135,12 @@ def local_cluster(workers, folder):
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},  # else its HTTP server takes 8787
         local_directory=str(folder / "dask"),
     )
+
+
+def own_of_two_gpus():
+    """Run on a Dask worker."""
+    with mock.patch.object(cluster, "resolve_devices", lambda name: ["cuda:0", "cuda:1"]):
+        return cluster._own_device("cuda")
 
 
 def contents(folder):

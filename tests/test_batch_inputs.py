@@ -117,9 +117,20 @@ def test_a_lists_bad_entries_become_failed_clips():
     }
 
 
+def test_a_missing_folder_at_the_top_of_a_list_never_vanishes(caplog):
+    touch("day2/a.mp4")
+    Path("l.csv").write_text("Study\nfolder\nday1\nday2\n")
+    assert [clip.problem for clip in find_clips(["l.csv"], Path("out"))] == ["no such file (l.csv, line 3)", ""]
+    Path("l.txt").write_text("day1\nday2\n")
+    with caplog.at_level("INFO"):
+        assert names("l.txt") == ["a.mp4"]
+    assert "line 1: taking 'day1' for a title" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("/gone/day1\nonly.mp4\n", "line 1: no such file or folder"),
         ("face,road\nonly.mp4,road.mp4\n", "several columns"),
         ("both.mp4\n", "both beside the list and here"),
         ("path\ngone.mp4\n", "no file that exists, such as 'gone.mp4' on line 2"),

@@ -15,9 +15,11 @@ from gpuface import video
 from gpuface.batch import report as reporting
 from gpuface.batch.results import stored_clips
 from gpuface.batch.run import DECODERS
+from gpuface.batch.tasks import Method
 from gpuface.columns import FRAME_COLUMNS
 from gpuface.errors import GpufaceError
 from gpuface.output.tables import read_frames, read_provenance
+from gpuface.resources import MODEL
 from gpuface.sheets import read_sheet
 
 
@@ -86,6 +88,30 @@ def test_wrong_usage_is_one_line_and_writes_nothing(clips, out, wrong):
     assert len(process.communicate()[1].splitlines()) == 1
     assert process.returncode == 2
     assert not out.exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda data: data[:-100], "damaged"),
+        (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "checksum"),
+        (lambda data: data.replace(b'"gpuface":"1 ', b'"gpuface":"9 '), "newer"),
+    ],
+)
+def test_a_damaged_or_newer_model_stops_the_run_before_it_writes(clips, out, tmp_path, change, cause):
+    (tmp_path / "m.safetensors").write_bytes(change(MODEL.read_bytes()))
+    with pytest.raises(GpufaceError, match=cause):
+        run(clips, out, config(tmp_path, 'model = "m.safetensors"'), method=Method())
+    assert not out.exists()
+
+
+@pytest.mark.parametrize(("name", "limit_mb"), [("mine.toml", 1), ("m.safetensors", 256)])
+def test_a_config_or_model_over_its_limit_is_refused(clips, out, tmp_path, name, limit_mb):
+    settings = config(tmp_path, 'model = "m.safetensors"')
+    with (tmp_path / name).open("ab") as file:
+        file.truncate((limit_mb << 20) + 1)
+    with pytest.raises(GpufaceError, match=f"over the limit of {limit_mb} MB"):
+        run(clips, out, settings, method=Method())
 
 
 def test_a_rerun_with_nothing_to_do_starts_no_worker_and_loads_nothing_heavy(clips, out):

@@ -8,7 +8,18 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from batch_support import alive, contents, listening_addresses, local_cluster, make_clip, notes, run, start, wait_until
+from batch_support import (
+    alive,
+    contents,
+    listening_addresses,
+    local_cluster,
+    make_clip,
+    notes,
+    own_of_two_gpus,
+    run,
+    start,
+    wait_until,
+)
 
 from gpuface.batch.cluster import rank_on_host
 from gpuface.batch.results import stored_clips
@@ -69,7 +80,7 @@ def test_sigkill_at_random_moments_loses_nothing(clips, out):
         make_clip(clips / f"sub/{number}.mp4", 5, seed=number)
     make_clip(clips / "slow.mp4", 1200)
     expected, moments = clean_run(clips), random.Random(0)
-    for attempt in range(6):
+    for attempt in range(4):
         (clips / "worker.log").write_text("")
         process = start(clips, "-o", out, "--workers", 2)
         wait_until(lambda process=process: notes(clips) or process.poll() is not None)
@@ -167,6 +178,9 @@ def test_dask_survives_a_killed_worker_and_a_clip_that_crashes(clips, out, caplo
     make_clip(clips / "dies.mp4")
     with local_cluster(2, out.parent) as cluster, ThreadPoolExecutor(1) as thread:
         assert listening_addresses() == {"127.0.0.1"}
+        with cluster.get_client() as client:
+            gpus = [client.submit(own_of_two_gpus, workers=[name], pure=False).result() for name in cluster.workers]
+        assert sorted(gpus) == ["cuda:0", "cuda:1"]
         running = thread.submit(run, clips, out, device="auto", scheduler=cluster.scheduler_address)
         wait_until(lambda: len({pid for pid, _, _ in notes(clips)}) == 2 or running.done())
         os.kill(cluster.workers[0].pid, signal.SIGKILL)

@@ -1,5 +1,6 @@
 """Lists of clips: one path a line, or a spreadsheet with a column of paths."""
 
+import logging
 import os
 import re
 import unicodedata
@@ -18,7 +19,10 @@ VIDEO_SUFFIXES = (
 SHEET_SUFFIXES = (".csv", ".tsv")
 LIST_SUFFIXES = (".txt", ".lst", ".list", *SHEET_SUFFIXES)
 _HEADER = re.compile(r"((clip|video|file|source|folder|name|path)s?[ _]?)+", re.IGNORECASE)
+_ROOTED = re.compile(r"([a-z]:|~|\.\.?)?[/\\]", re.IGNORECASE)
 _TRIAL_ROWS = 200
+
+log = logging.getLogger(__name__)
 
 Cells = list[tuple[int, str]]  # line and text
 
@@ -39,8 +43,12 @@ def is_url(text: str) -> bool:
 @dataclass(frozen=True)
 class _Column:
     cells: Cells  # from the first path on
-    header: str
+    above: Cells  # titles and the header
     score: tuple[int, int, int]  # among the first rows: videos that exist, video names, anything that exists
+
+    @property
+    def has_header(self) -> bool:
+        return bool(self.above and _HEADER.fullmatch(self.above[-1][1]))
 
 
 def read_list(path: Path) -> list[tuple[Path, str]]:
@@ -52,9 +60,13 @@ def read_list(path: Path) -> list[tuple[Path, str]]:
         hint = f", such as {example[1]!r} on line {example[0]}" if example else ""
         raise GpufaceError(f"the list {path} names no file that exists{hint}")
     likely = [column for column in columns if column.score == best]
-    likely = [column for column in likely if _HEADER.fullmatch(column.header)] or likely
+    likely = [column for column in likely if column.has_header] or likely
     if len({tuple(_locate(path, *cell) for cell in column.cells[:_TRIAL_ROWS]) for column in likely}) > 1:
         raise GpufaceError(f"the list {path} has several columns of clips: name one of them 'path', and only one")
+    for line, text in () if likely[0].has_header else likely[0].above:
+        if _ROOTED.match(text) or is_url(text):
+            raise GpufaceError(f"{path}, line {line}: no such file or folder: {text!r}")
+        log.info("%s, line %d: taking %r for a title, as no file or folder has that name", path.name, line, text)
     entries = []
     for line, text in likely[0].cells:
         found = _locate(path, line, text)
@@ -91,9 +103,11 @@ def _column(path: Path, cells: Cells) -> _Column:
         if is_video_name(text) or (_locate(path, line, text) and not (in_sheet and _HEADER.fullmatch(text))):
             break
         first += 1
+    # Below a header there are no titles: a folder that is missing must fail, not vanish.
+    first = next((row for row in range(first, 0, -1) if _HEADER.fullmatch(cells[row - 1][1])), first)
     trial = [(is_video_name(text), bool(_locate(path, line, text))) for line, text in cells[first:][:_TRIAL_ROWS]]
     score = (trial.count((True, True)), sum(video for video, _ in trial), sum(exists for _, exists in trial))
-    return _Column(cells[first:], cells[first - 1][1] if first else "", score)
+    return _Column(cells[first:], cells[:first], score)
 
 
 def _as_path(text: str) -> Path:
