@@ -105,7 +105,7 @@ def _settings(source: str | Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_CONFIG_BYTES:
         raise GpufaceError(f"config {path} is over the limit of {MAX_CONFIG_BYTES >> 20} MB")
     try:
-        settings = _lower_keys(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        settings = _in_lower_case(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except (UnicodeDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
         raise GpufaceError(f"config {path} is not valid UTF-8 TOML: {error}") from None
     if name == "default":
@@ -121,8 +121,15 @@ def _settings(source: str | Path) -> dict[str, Any]:
     return merged
 
 
-def _lower_keys(table: dict[str, Any]) -> dict[str, Any]:
-    lowered = {key.lower(): _lower_keys(value) if isinstance(value, dict) else value for key, value in table.items()}
+def _in_lower_case(table: dict[str, Any]) -> dict[str, Any]:
+    """Keys, and the words inside sections. The only text outside them is a file's name or is matched in any case."""
+
+    def section(values: dict[str, Any]) -> dict[str, Any]:
+        return {
+            key: value.lower() if isinstance(value, str) else value for key, value in _in_lower_case(values).items()
+        }
+
+    lowered = {key.lower(): section(value) if isinstance(value, dict) else value for key, value in table.items()}
     if len(lowered) < len(table):
         raise GpufaceError(f"config keys differ only in letter case among: {', '.join(table)}")
     return lowered

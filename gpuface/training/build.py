@@ -60,8 +60,9 @@ def build_model(corpus: Corpus, head: Path | None, course: Course) -> dict[str, 
         tensors |= build_votes(seen, course)
     settings = load_config("default").face
     consensus = Consensus(tensors, settings.hypotheses, settings.top)
-    tensors |= _named("finder", train_finder(seen, course))
-    tensors |= _named("refiner", train_refiner(seen, consensus, tensors["exemplars"], course))
+    finder = train_finder(seen, course)
+    tensors |= _named("finder", finder)
+    tensors |= _named("refiner", train_refiner(seen, consensus, tensors["exemplars"], finder, course))
     tensors |= build_gaps(seen, course)
     return tensors | calibrate(tensors, unseen, course)
 

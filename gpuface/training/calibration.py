@@ -42,7 +42,7 @@ def calibrate(tensors: dict[str, Tensor], unseen: Corpus, course: Course) -> dic
         agreements.append(routes[0].agreement)
     return {
         "confidence.weights": torch.stack([_regress(*table.split([SIGNS, 1, 1], 1)) for table in torch.cat(tables, 1)]),
-        "confidence.most_spread": torch.cat([each.spread for each in agreements if each]).quantile(0.99, dim=0),
+        "confidence.most_spread": torch.cat([each.spread for each in agreements if each]).quantile(0.95, dim=0),
         "confidence.most_support": torch.cat([each.support for each in agreements if each]).quantile(0.99),
     }
 

@@ -14,8 +14,9 @@ from gpuface.geometry import MIRRORED, part_centres, rotation_from_angles
 from gpuface.training import props
 from gpuface.training.corpus import Corpus
 from gpuface.training.degrade import degrade
-from gpuface.training.expressions import drop_jaw, lower_lids
+from gpuface.training.expressions import drop_jaw, lower_lids, nod
 
+LOOKALIKE_PX, LOOKALIKE_INTEROCULAR = 128, 30.0
 _MIRRORED = np.array(MIRRORED)
 _FLIP = np.array([[1, -1, -1], [-1, 1, 1], [-1, 1, 1]])
 _PART_WEIGHTS = part_centres(torch.eye(68)).numpy()  # (3, 68)
@@ -33,6 +34,7 @@ class Recipe:
     harsh: float = 0.5
     shut_eyes: float = 0.08
     yawn: float = 0.1
+    nod: float = 0
     glasses: float = 0.15
     sunglasses: float = 0.04
     occluder: float = 0.2
@@ -55,6 +57,7 @@ class SceneMaker:
     def __init__(self, corpus: Corpus, recipe: Recipe, weights: np.ndarray, rng: np.random.Generator) -> None:
         """`weights` (N,) say how often each face is drawn."""
         self.corpus, self.recipe, self.rng = corpus, recipe, rng
+        self.lookalikes = np.empty((0, LOOKALIKE_PX, LOOKALIKE_PX), np.uint8)  # things that a detector takes for faces
         self.cumulative = np.cumsum(weights, dtype=np.float64) / weights.sum(dtype=np.float64)
         self.rotations = rotation_from_angles(torch.from_numpy(corpus.angles)).numpy()
         self.backgrounds = corpus.backgrounds or [_clouds(rng) for _ in range(200)]
@@ -81,9 +84,12 @@ class SceneMaker:
             if has["shut_eyes"]:
                 source, landmarks, left_open = lower_lids(source, landmarks, source_interocular, rng)
                 gaps[:2] *= left_open
-            if has["yawn"] and gaps[2] > 0.06:
+            if has["yawn"] and gaps[2] >= 0:
                 source, landmarks, added = drop_jaw(source, landmarks, source_interocular, rng)
                 gaps[2] += added
+        if has["nod"]:
+            degrees = rng.uniform(6, 26) * (1 if rng.normal(corpus.angles[row, 1] - 2, 8) > 0 else -1)
+            source, landmarks, rotation = nod(source, landmarks, rotation, source_interocular, degrees)
         if rng.random() < 0.5:
             source, rotation, gaps = cv2.flip(source, 1), rotation * _FLIP, gaps[[1, 0, 2]]
             landmarks = landmarks[_MIRRORED] * (-1, 1) + (source.shape[1] - 1, 0)
@@ -94,7 +100,12 @@ class SceneMaker:
         if has["faceless"]:
             # Non-faces are pasted exactly as faces are, or a network learns the pasting.
             kind, away = rng.random(), rng.uniform(0, 2 * np.pi)
-            if kind < 0.6:
+            if kind < 0.45 and len(self.lookalikes):
+                source, tilt = self.lookalikes[rng.integers(len(self.lookalikes))], tilt / 3
+                centred = landmarks - (landmarks.min(0) + landmarks.max(0)) / 2
+                landmarks = centred * (LOOKALIKE_INTEROCULAR / source_interocular) + LOOKALIKE_PX / 2
+                source_interocular = LOOKALIKE_INTEROCULAR
+            elif kind < 0.6:
                 source = cv2.resize(self._background(size), source.shape[::-1])
             elif kind < 0.8:
                 tilt = np.radians(rng.uniform(95, 265) if abs(corpus.angles[row, 0]) > 45 else rng.uniform(80, 280))

@@ -1,0 +1,96 @@
+"""Clustering, tracking and seating on made-up numbers."""
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.cluster import DBSCAN
+
+from gpuface.config import load_config
+from gpuface.head import Detections
+from gpuface.head.cluster import dbscan, eliminate
+from gpuface.head.seating import Seating
+from gpuface.head.track import search_reach, track
+
+rngs = st.integers(0, 2**31).map(np.random.default_rng)
+DRIVER, PASSENGER = np.array([300.0, 100, 75]), np.array([120.0, 110, 60])
+
+
+@given(rngs, st.integers(1, 80), st.floats(0.3, 3), st.integers(1, 8))
+def test_dbscan_is_scikit_learns(rng, count, radius, least):
+    points = rng.uniform(0, 12, (count, 2))
+    assert dbscan(points, radius, least).tolist() == DBSCAN(radius, min_samples=least).fit_predict(points).tolist()
+
+
+@given(rngs)
+def test_spurious_faces_go_and_the_driver_stays(rng):
+    frames = np.arange(200)
+    driver = DRIVER + rng.normal(0, (4, 4, 1), (200, 3))
+    poster = DRIVER + (90, 0, 0) + rng.normal(0, 1, (100, 3))
+    flukes = DRIVER + np.c_[rng.uniform(-400, -60, (10, 2)), np.zeros(10)]
+    found = Detections(np.r_[frames, frames[::2], np.arange(200, 210)], np.r_[driver, poster, flukes], np.ones(310))
+    kept, strays = eliminate(found, DRIVER[None], 15, load_config("paper").head)
+    assert len(kept.frame) > 190 and np.abs(kept.head - DRIVER).max() < 20
+    assert set(range(200, 210)) <= set(strays.frame) and strays.head[:, 0].max() < 340
+
+
+@given(rngs)
+def test_repeated_detections_leave_the_best(rng):
+    heads = np.r_[DRIVER + rng.normal(0, 2, (6, 3)), PASSENGER[None]]
+    found = Detections(np.r_[0, 0, 0, 1, 1, 1, 0], heads, scores := rng.random(7)).distinct()
+    assert sorted(found.score) == sorted([scores[:3].max(), scores[3:6].max(), scores[6]])
+
+
+def moving_blob(rng, path):
+    blob = cv2.resize(rng.integers(0, 256, (6, 6), np.uint8), (80, 80), interpolation=cv2.INTER_CUBIC)
+    moves = [np.c_[np.eye(2), centre - 39.5] for centre in path]
+    return torch.from_numpy(np.stack([cv2.warpAffine(blob, move, (240, 240)) for move in moves]))
+
+
+@given(rngs, st.integers(0, 24))
+def test_tracking_runs_both_ways_from_one_detection(rng, known):
+    path = 120 + rng.normal(0, 3, (25, 2)).cumsum(0)
+    heads = np.full((25, 3), np.nan)
+    heads[known] = (*path[known], 64)
+    tracked, scores = track(moving_blob(rng, path), np.arange(25) / 15, heads, longest_s=9)
+    assert np.abs(tracked[:, :2] - path).max() < 4
+    assert np.isnan(scores[known]) and np.nanmin(scores) > 0.8
+
+
+@pytest.mark.parametrize("end", ["cut", "hole", "time"])
+def test_a_track_ends(end):
+    rng, times, heads = np.random.default_rng(0), np.arange(20) / 15, np.full((20, 3), np.nan)
+    frames, heads[0] = moving_blob(rng, np.full((20, 2), 120)), (120, 120, 64)
+    frames[10:] *= end != "cut"
+    times[10:] += 2 * (end == "hole")
+    tracked, _ = track(frames, times, heads, longest_s=0.62 if end == "time" else 9)
+    assert np.isfinite(tracked[:, 0]).tolist() == [True] * 10 + [False] * 10
+
+
+def test_the_search_region_follows_the_measured_displacements():
+    calm, lively = (
+        DRIVER + np.random.default_rng(0).normal(0, (step, step, 0), (50, 3)).cumsum(0) for step in (0.5, 5)
+    )
+    assert search_reach(calm) + 3 <= search_reach(lively)
+
+
+def seated(*people):
+    times = np.concatenate([np.array(when, float) for _, when in people])
+    return Seating().extended(times, np.concatenate([[head] * len(when) for head, when in people]), least=2)
+
+
+@given(st.integers(4, 20))
+def test_a_larger_face_drives_even_if_the_passenger_shows_more(present):
+    seating = seated((PASSENGER * (1, 1, 0.9), range(0, 400, 20)), (DRIVER, range(0, 20 * present, 20)))
+    assert seating.seats.tolist() == [DRIVER.tolist()]
+    assert seating.could_drive(np.stack([DRIVER, PASSENGER])).tolist() == [True, False]
+
+
+def test_a_face_that_takes_over_for_long_is_a_second_driver():
+    seating = seated((DRIVER, range(0, 100, 20)), (PASSENGER, range(100, 200, 20)))
+    rows, seats = seating.around(np.array([10, 90, 150]))
+    assert (rows.tolist(), seats[:, 0].tolist()) == ([0, 1, 2, 1], [300, 300, 120, 120])
+    assert len(seated((DRIVER, [0, 20, 60, 100]), (PASSENGER, [40, 80])).seats) == 1
+    assert len(seated((DRIVER, [0])).seats) == 0

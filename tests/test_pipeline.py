@@ -1,0 +1,149 @@
+"""The Python interface, on the bundled clip whose truth is known."""
+
+import json
+
+import cv2
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from results import centres, configured, landmark_error, landmarks
+
+from gpuface import Analyzer, GpufaceError
+from gpuface.batching import Batcher
+from gpuface.columns import ANGLES, FACE_COLUMNS, FRAME_COLUMNS, GAPS, HEAD_BOX
+from gpuface.doctor import compare
+from gpuface.kernels import definitions_only
+from gpuface.output.tables import to_columns
+from gpuface.resources import DEMO_CLIP
+
+
+def test_the_table_follows_the_contract(analyzer, demo_result):
+    assert tuple(demo_result.columns) == FRAME_COLUMNS
+    assert demo_result.frame.tolist() == list(range(300))
+    assert set(demo_result.head_source) == {"detected", "tracked"}
+    confidences = demo_result.filter(like="confidence")
+    assert confidences.min().min() >= 0 and confidences.max().max() <= 1
+    about = json.loads(analyzer.frames(torch.zeros(1, 8, 8)).schema.metadata[b"gpuface"])
+    assert (about["model_hash"], about["config"]["face"]["top"]) == (analyzer.model_hash, 100)
+
+
+@pytest.mark.parametrize(("config", "pixels", "degrees"), [("default", 3, 5), ("fast", 3, 5), ("paper", 5, 12)])
+def test_landmarks_and_pose_are_near_the_truth(demo_frames, demo_truth, config, pixels, degrees):
+    found, truth = Analyzer(config, "cpu").frames(demo_frames[30:130]).to_pandas(), demo_truth[30:130]
+    assert found.yaw.notna().all()
+    assert np.median(landmark_error(found, landmarks(truth))) < pixels
+    assert np.median(np.abs(found.yaw.to_numpy() - truth.yaw)) < degrees
+    assert np.abs(centres(found) - centres(truth)).max() < 30
+
+
+def test_shut_eyes_read_as_shut_and_a_yawn_as_wide(demo_result, demo_truth):
+    openness = demo_result.left_eye_gap / demo_result.left_eye_gap.median()
+    assert (openness[demo_truth.left_eye_gap < 0.03] <= 0.2).mean() > 0.9
+    assert openness[demo_truth.left_eye_gap > 0.12].min() > 0.4
+    assert demo_result.mouth_gap.corr(demo_truth.mouth_gap) > 0.95
+
+
+def test_the_far_eye_is_null_with_its_confidence(demo_result):
+    turned = demo_result[demo_result.yaw > 47]
+    assert len(turned) and turned.right_eye_gap.isna().all() and turned.left_eye_gap.notna().all()
+    for gap in GAPS:
+        assert demo_result[gap].isna().equals(demo_result[f"{gap}_confidence"].isna())
+
+
+def test_covered_eyes_are_null_but_only_doubted_as_published(analyzer, demo_frames, demo_truth):
+    pictures, truth = demo_frames[:8].numpy().copy(), demo_truth[:8]
+    for picture, points in zip(pictures, landmarks(truth), strict=True):
+        for eye in (points[36:42], points[42:48]):
+            cv2.ellipse(picture, eye.mean(0).astype(int).tolist(), (16, 12), 0, 0, 360, 15, -1)
+    found = analyzer.faces(pictures, truth[list(HEAD_BOX)]).to_pandas()
+    assert found[["right_eye_gap", "left_eye_gap"]].isna().all().all()
+    assert found[["yaw", "mouth_gap"]].notna().all().all()
+    assert Analyzer("paper", "cpu").faces(pictures, truth[list(HEAD_BOX)])["left_eye_gap"].null_count == 0
+
+
+def test_frames_give_what_the_file_does(analyzer, demo_frames, demo_result):
+    found = analyzer.frames(demo_frames).to_pandas()
+    assert np.median(landmark_error(found, landmarks(demo_result))) < 0.3  # their surveys sample other frames
+
+
+def test_every_layout_of_pixels_gives_the_same(analyzer, demo_frames):
+    gray = demo_frames[:4]
+    expected = analyzer.frames(gray)
+    colour = gray[..., None].expand(-1, -1, -1, 3)
+    for frames in (
+        gray.numpy(),
+        list(gray),
+        gray / 255,
+        gray[:, None],
+        colour,
+        colour.permute(0, 3, 1, 2).double() / 255,
+    ):
+        assert analyzer.frames(frames).equals(expected)
+
+
+@pytest.mark.parametrize(
+    ("frames", "cause"),
+    [
+        (torch.zeros(0, 9, 9), "at least one"),
+        (torch.zeros(9, 9), "shape"),
+        (torch.zeros(2, 9, 9, 4), "shape"),
+        (torch.full((2, 9, 9), 200.0), "between 0 and 1"),
+        (torch.zeros(2, 9, 9, dtype=torch.long), "uint8"),
+        ([np.zeros((9, 9), np.uint8), np.zeros((9, 8), np.uint8)], "one size"),
+    ],
+)
+def test_bad_frames_name_the_cause(analyzer, frames, cause):
+    with pytest.raises(GpufaceError, match=cause):
+        analyzer.frames(frames)
+
+
+def test_stills_of_any_size(analyzer, demo_frames, demo_truth):
+    zooms, box = np.array([0.45, 1, 1.7, 3, 5.5]), demo_truth.loc[0, list(HEAD_BOX)].to_numpy(float)
+    images = [
+        cv2.resize(demo_frames[0].numpy(), None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA) for zoom in zooms
+    ]
+    found = analyzer.faces([*images, np.zeros((50, 50), np.uint8)], [*np.outer(zooms, box), (5, 5, 40, 40)]).to_pandas()
+    assert tuple(found.columns) == FACE_COLUMNS
+    expected = (landmarks(found[1:2]) + 0.5) * zooms[:, None, None] - 0.5
+    assert (landmark_error(found[:5], expected) / zooms < 1.5).all()
+    assert found.interocular_px[:5].to_numpy() == pytest.approx(35 * zooms, rel=0.1)
+    assert found.iloc[5].isna().all()
+    assert analyzer.faces([], []).num_rows == 0
+    for boxes in ([(0, 0, 0, 9)], [(np.nan, 0, 9, 9)], [(0, 0, 9)], [(0, 0, 9, 9)] * 2):
+        with pytest.raises(GpufaceError, match="box"):
+            analyzer.faces(images[:1], boxes)
+
+
+@pytest.mark.parametrize("size", [3, 1000])
+def test_results_do_not_depend_on_the_batch_size(demo_result, size):
+    found = configured(face={"batch_size": size}).video(DEMO_CLIP).to_pandas()
+    pd.testing.assert_frame_equal(found, demo_result, atol=0.01, rtol=0)
+
+
+def test_the_torch_definitions_give_the_same_table(analyzer, demo_frames):
+    with definitions_only():
+        defined = to_columns(analyzer.frames(demo_frames[40:70]))
+    verdict, good = compare(defined, to_columns(analyzer.frames(demo_frames[40:70])))
+    assert good, verdict
+    assert not compare(defined, defined | {name: defined[name] + 2 for name in ANGLES})[1]
+
+
+def test_running_out_of_memory_shrinks_the_batch():
+    def stage(rows):
+        if len(rows) > limit:
+            raise torch.OutOfMemoryError
+        return [2 * rows]
+
+    batched, limit = Batcher(torch.device("cpu"), 64), 5
+    assert batched(stage, torch.arange(100))[0].tolist() == list(range(0, 200, 2))
+    assert 2 <= batched.size <= 5
+    limit = 0
+    with pytest.raises(torch.OutOfMemoryError):
+        batched(stage, torch.arange(100))
+
+
+def test_each_step_of_stage_1_can_be_seen(analyzer):
+    steps = analyzer.head_steps(DEMO_CLIP)
+    assert 50 <= len(steps["elimination"]) <= len(steps["detection"]) < 150
+    assert steps["tracking"][:, 0].tolist() == list(range(300))
