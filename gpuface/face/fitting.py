@@ -20,7 +20,7 @@ class Estimate(NamedTuple):
     rotation: Tensor  # (B, 3, 3)
     interocular: Tensor  # (B,)
     confidences: Tensor  # (B, 6), as `Confidence` gives them
-    head: Tensor  # (B, 5): x, y and size, the tilt in radians, and the probability that this is a face
+    head: Tensor  # (B, 6): x, y, size, tilt in radians, the probability of a face, and how far right it faces (±1)
 
     def fit(self) -> Fit:
         return Fit(*self[:3])
@@ -31,7 +31,7 @@ class Estimate(NamedTuple):
     @classmethod
     def blank(cls, count: int, device: torch.device) -> "Estimate":
         return cls(
-            *(torch.full((count, *shape), torch.nan, device=device) for shape in ((68, 2), (3, 3), (), (6,), (5,)))
+            *(torch.full((count, *shape), torch.nan, device=device) for shape in ((68, 2), (3, 3), (), (6,), (6,)))
         )
 
 
@@ -50,7 +50,7 @@ class FaceFitter(nn.Module):
         evidence = self.examine(frames, index, heads)
         fit, doubt = evidence.fit, evidence.doubt
         is_face = doubt.face_logit.sigmoid() if doubt else torch.ones_like(fit.interocular)
-        head = torch.stack([*fit.centre().unbind(1), BOX_INTEROCULARS * fit.interocular, fit.tilt(), is_face], 1)
+        head = torch.stack([*fit.centre().unbind(1), BOX_INTEROCULARS * fit.interocular, fit.tilt(), is_face, -fit.rotation[:, 0, 2]], 1)
         return Estimate(*fit, self.confidence(evidence), head)
 
     def examine(self, frames: Tensor, index: Tensor, heads: Tensor) -> Evidence:

@@ -51,7 +51,7 @@ def normalised_cores(patches: Tensor, weights: Tensor, search: int) -> Tensor:
 @has_twin("openness")
 def nearest_patches(patches: Tensor, weights: Tensor, basis: Tensor, exemplars: Tensor, search: int, k: int) -> Tensor:
     """The k exemplars (32, E) most like each patch (B, 32, 32) at its best offset, by basis (256, 32) -> (B, k)."""
-    queries = normalised_cores(patches, weights, search) @ basis
+    queries = F.normalize(normalised_cores(patches, weights, search) @ basis, dim=-1)
     offset = torch.stack([(query @ exemplars).amax(1) for query in queries.unbind(1)], 1).argmax(1)
     return (queries.take_along_dim(offset[:, None, None], 1)[:, 0] @ exemplars).topk(k).indices
 

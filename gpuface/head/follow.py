@@ -24,6 +24,7 @@ NEW_FACE, SAME_FACE = 0.8, 0.3
 MOST_JUMP = 0.6  # by `apart`: Stage 2 may move a head this far, and farther is someone else
 SMALL_JUMP, SURE_POSE = 0.1, 0.9  # beyond either, a frame that skipped the consensus is doubtful
 FACELESS_S = 5.0  # the longest that a head is tracked from a confirmed face; a template may slip onto the seat
+NEAR_PROFILE = 0.7  # sine of the turn
 SECOND_TRIES = 4
 SLOW_SEARCH_S = 1.0  # between searches that are dear: everywhere, or by Viola-Jones where the network found nothing
 
@@ -38,14 +39,15 @@ class Followed:
 
     def __init__(self, frames: Tensor) -> None:
         self.heads = np.full((len(frames), 3), np.nan)
-        self.tilts, self.confidence = np.full((2, len(frames)), np.nan)
+        self.tilts, self.confidence, self.facing = np.full((3, len(frames)), np.nan)
         self.detected, self.has_face = np.zeros((2, len(frames)), bool)
         self.faces = Estimate.blank(len(frames), frames.device)
 
     def add(self, index: np.ndarray, estimate: Estimate, head: np.ndarray, good: np.ndarray) -> None:
-        """Takes the `good` (B,) rows of an estimate whose `head` (B, 5) has been brought to the host."""
+        """Takes the `good` (B,) rows of an estimate whose `head` (B, 6) has been brought to the host."""
         index, head, device = index[good], head[good], estimate.head.device
-        self.heads[index], self.tilts[index], self.confidence[index] = head[:, :3], head[:, 3], head[:, 4]
+        self.heads[index] = head[:, :3]
+        self.tilts[index], self.confidence[index], self.facing[index] = head[:, 3:].T
         self.has_face[index] = True
         rows, chosen = torch.as_tensor(index, device=device), torch.as_tensor(np.flatnonzero(good), device=device)
         for table, part in zip(self.faces, estimate, strict=True):
@@ -79,6 +81,8 @@ class Follower:
                 index = self._shortcut(window, followed, index)
             self._confirm(window, followed, index, followed.heads[index], SAME_FACE)
             self._try_again(window, followed, core)
+            if not followed.has_face[core].all():
+                self._keep_faceless(window, followed)
         return followed
 
     def anchor(self, window: Window, survey: Survey) -> tuple[Followed, Steps]:
@@ -99,7 +103,7 @@ class Follower:
             longest_s = FACELESS_S if self._confirms else math.inf
             followed.heads, scores = track(window.pixels, window.times, followed.heads, longest_s)
             # A likeness to the frame before is weaker evidence than a face.
-            followed.confidence = np.where(followed.detected, followed.confidence, scores.clip(0, 1) / 2)
+            followed.confidence = np.where(np.isnan(scores), followed.confidence, scores.clip(0, 1) / 2)
 
     def _anchor_at(self, window: Window, seating: Seating, allowed: np.ndarray) -> tuple[Followed, Steps]:
         settings, times, followed = self._settings, window.times, Followed(window.pixels)
@@ -167,6 +171,15 @@ class Follower:
             )
             fresh[:] = False
             fresh[index] = followed.has_face[index]
+
+    def _keep_faceless(self, window: Window, followed: Followed) -> None:
+        """Tracks the heads without a face once more, now from the last face on each side."""
+        faceless = np.flatnonzero(~followed.has_face)
+        followed.heads[faceless] = followed.confidence[faceless] = np.nan
+        self.bridge(window, followed)
+        # The template stays on the side of a head that turns on past profile, while its face is at the edge.
+        facing = followed.facing[followed.nearest_face(faceless)]
+        followed.heads[faceless, 0] += (np.abs(facing) > NEAR_PROFILE) * facing * followed.heads[faceless, 2] / 4
 
 
 def _every(times: np.ndarray, period_s: float) -> np.ndarray:

@@ -10,6 +10,7 @@ from gpuface.head.network import FACE_PX
 from gpuface.video.view import View
 
 SURE = 0.9  # probability of a face, by Stage 2
+SUPPORTED = 0.25  # without refinement, the landmark confidence that a head rest taken for a face falls short of
 
 
 def search(frames: Tensor, detector: Detector, stage: FaceStage, allowed: np.ndarray) -> Detections:
@@ -28,9 +29,12 @@ def search(frames: Tensor, detector: Detector, stage: FaceStage, allowed: np.nda
         found = detector.everywhere(pyramid[level], pyramid[level + 1]).distinct()
         heads = _enlarged(found.head, level)
         found = found._replace(head=heads).at(inside(heads, allowed))
-        if stage.settings.refine:
-            finer = max(level - 1, 0)
-            head = stage.fit(pyramid[finer], found.frame, _enlarged(found.head, -finer)).head.cpu().numpy()
+        finer = max(level - 1, 0)
+        estimate = stage.fit(pyramid[finer], found.frame, _enlarged(found.head, -finer))
+        if not stage.settings.refine:
+            found = found.at(estimate.confidences[:, 0].cpu().numpy() > SUPPORTED)
+        else:
+            head = estimate.head.cpu().numpy()
             found = Detections(found.frame, _enlarged(head[:, :3], finer), head[:, 4]).at(head[:, 4] > SURE)
         everyone = Detections.joined(everyone, found).distinct()
     return everyone

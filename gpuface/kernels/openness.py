@@ -9,20 +9,20 @@ from gpuface.kernels.simd import LANES, inline, kernel, lane_max, lane_sum, load
 def _query(
     patches: np.ndarray, start: int, weights: np.ndarray, basis: np.ndarray, core: np.ndarray, query: np.ndarray
 ) -> None:
-    total, squares = splat(0), splat(0)
+    total = splat(0)
     for y in range(16):
         total += load(patches, start + y * 32) * load(weights, y * LANES)
     mean = lane_sum(total)
     for y in range(16):
-        row = (load(patches, start + y * 32) - mean) * sqrt(load(weights, y * LANES))
-        squares += store(core, y * LANES, row) * row
+        store(core, y * LANES, (load(patches, start + y * 32) - mean) * sqrt(load(weights, y * LANES)))
     a = b = c = d = splat(0)
     for k in range(0, 256, 2):
         a, b = a + load(basis, k * 32) * core[k], b + load(basis, k * 32 + 16) * core[k]
         c, d = c + load(basis, k * 32 + 32) * core[k + 1], d + load(basis, k * 32 + 48) * core[k + 1]
-    scale = 1 / max(np.sqrt(lane_sum(squares)), np.float32(1e-3))
-    store(query, 0, (a + c) * scale)
-    store(query, LANES, (b + d) * scale)
+    low, high = a + c, b + d
+    scale = 1 / max(np.sqrt(lane_sum(low * low + high * high)), np.float32(1e-6))
+    store(query, 0, low * scale)
+    store(query, LANES, high * scale)
 
 
 def nearest_patches(

@@ -15,6 +15,7 @@ from gpuface.face.openness import (
     core_weights,
     eye_reader,
     mouth_reader,
+    nearest_patches,
     normalised_cores,
     part_patches,
     part_placements,
@@ -25,8 +26,9 @@ from gpuface.training.corpus import Corpus
 from gpuface.training.optimise import Course, initialise, optimise
 from gpuface.training.scenes import Recipe, SceneMaker, Scenes, batches
 
-STEPS, SUNGLASSES_STEPS, BATCH = 9000, 700, 192
-EXEMPLARS = {"eye": 2048, "mouth": 1024}  # multiples of 64, the twin's block
+STEPS, SUNGLASSES_STEPS, BATCH = 14000, 700, 192
+EXEMPLARS = {"eye": 3072, "mouth": 1024}  # multiples of 64, the twin's block
+PROBES = 12000
 RECIPE = Recipe(
     size=96,
     interocular=(18, 38),
@@ -36,11 +38,11 @@ RECIPE = Recipe(
     shut_eyes=0.2,
     yawn=0.1,
     sunglasses=0.08,
-    occluder=0.22,
+    occluder=0.3,
     cut=0.05,
 )
 CLEAN = replace(RECIPE, interocular=(28, 32), harsh=0, glasses=0, sunglasses=0, occluder=0, fringe=0, cut=0)
-SHUT = 0.035  # interocular distances; labelling models never put the lids closer than about 0.02
+SHUT = 0.045  # interocular distances; labelling models leave this much between shut lids
 
 
 def build_gaps(corpus: Corpus, course: Course) -> dict[str, Tensor]:
@@ -63,10 +65,9 @@ def build_gaps(corpus: Corpus, course: Course) -> dict[str, Tensor]:
         return eyes + 0.5 * _loss(readers["mouth"](patches[:, 2]), scenes.gaps[:, 2], hidden[:, 2], 0.03)
 
     optimise(readers, "readers", loss, STEPS, course, rate=4e-3)
-    maker = SceneMaker(
-        corpus, replace(CLEAN, shut_eyes=0.12, glasses=0.1), often * corpus.fine * (shaded == 0).numpy() + 1e-9, rng
-    )
-    return {f"readers.{key}": value for key, value in readers.state_dict().items()} | _exemplars(maker)
+    usual = (1 + 2 * (corpus.gaps[:, 2] > 0.35)) * corpus.fine + 1e-9
+    maker = SceneMaker(corpus, replace(CLEAN, shut_eyes=0.05, yawn=0.05, glasses=0.05), usual, rng)
+    return {f"readers.{key}": value for key, value in readers.state_dict().items()} | _exemplars(maker, course)
 
 
 def _readable(corpus: Corpus) -> Corpus:
@@ -143,17 +144,37 @@ def find_sunglasses(corpus: Corpus, course: Course, rng: np.random.Generator) ->
     return torch.where(logits > -1.5, 1, torch.where(logits < -3.5, 0, torch.nan))
 
 
-def _exemplars(maker: SceneMaker) -> dict[str, Tensor]:
-    scenes, tensors = maker.draw(4 * max(EXEMPLARS.values())), {}
+def _exemplars(maker: SceneMaker, course: Course) -> dict[str, Tensor]:
+    scenes, tensors = maker.draw(2 * max(EXEMPLARS.values())), {}
+    probes = maker.draw(max(round(PROBES * min(course.effort, 1)), 50))
     cores = normalised_cores(_patches(scenes, error=0.3).flatten(0, 1), core_weights(), search=0).unflatten(0, (-1, 3))
-    for part, column in (("eye", 0), ("mouth", 2)):
-        known = scenes.gaps[:, column].isfinite()
-        vectors, gaps = cores[known, column, 0], scenes.gaps[known, column]
+    misplaced = _patches(probes, error=1.5)
+    for part, columns in (("eye", slice(0, 2)), ("mouth", slice(2, 3))):
+        known, probed = scenes.gaps[:, columns].isfinite(), probes.gaps[:, columns].isfinite()
+        vectors, gaps = cores[:, columns, 0][known], scenes.gaps[:, columns][known]
+        # The first components are mostly the direction of the light, so they are weighted down.
+        variances, components = torch.linalg.eigh(vectors.T @ vectors / len(vectors))
+        basis = components[:, -COMPONENTS:] * variances[-COMPONENTS:].clamp_min(1e-9) ** -0.25
+        pool = torch.arange(3 * EXEMPLARS[part]) % len(gaps)
+        exemplars = F.normalize(vectors @ basis, dim=1).T
+        patches, truth = misplaced[:, columns][probed], probes.gaps[:, columns][probed]
+        for _ in course.progress.track(range(8), description=f"{part} exemplars"):
+            nearest = nearest_patches(patches, core_weights(), basis, exemplars[:, pool], 2, 10)
+            pool = pool[_harm(nearest, gaps[pool], truth).argsort(stable=True)[: len(pool) - EXEMPLARS[part] // 4]]
+        gaps = gaps[pool]
         if part == "eye":
-            gaps = gaps * ((gaps - SHUT) / SHUT).clamp(0, 1)  # a shut eye's label says a third open
-        basis = torch.linalg.eigh(vectors.T @ vectors).eigenvectors[:, -COMPONENTS:]
-        chosen = torch.arange(EXEMPLARS[part]) % len(gaps)
-        tensors[f"{part}.basis"] = basis
-        tensors[f"{part}.exemplars"] = F.normalize(vectors[chosen] @ basis, dim=1).T
-        tensors[f"{part}.gaps"] = gaps[chosen]
+            gaps = gaps * ((gaps - 0.01) / (SHUT - 0.01)).clamp(0, 1)
+        else:  # a smile and shut lips often look alike, so a gap moves halfway to those of the mouths that it matches
+            nearest = nearest_patches(patches, core_weights(), basis, exemplars[:, pool], 2, 10)
+            gaps = gaps.lerp(gaps.scatter_reduce(0, nearest.flatten(), truth.repeat_interleave(10), "mean"), 0.5)
+        tensors |= {f"{part}.basis": basis, f"{part}.exemplars": exemplars[:, pool], f"{part}.gaps": gaps}
     return tensors
+
+
+def _harm(nearest: Tensor, gaps: Tensor, truth: Tensor) -> Tensor:
+    """(E,): how much worse than guessing each exemplar answered the probes (P,) that had it among their nearest (P, k).
+
+    Searched over offsets, some exemplars match a brow or a nostril better than any matches the eye or the mouth.
+    """
+    excess = (gaps[nearest] - truth[:, None]).abs() - (truth - truth.median()).abs()[:, None]
+    return torch.zeros(len(gaps)).index_add_(0, nearest.flatten(), excess.flatten())

@@ -65,16 +65,22 @@ def draw_occluder(
         cv2.fillPoly(mask, [_fixed(at + slab @ axes)], 255, cv2.LINE_AA, _SHIFT)
         blend(picture, cv2.convertScaleAbs(texture, alpha=rng.uniform(0.1, 1)), mask)
         return mask
-    tone = min(skin * rng.uniform(0.7, 1.5), 235)
+    tone = min(skin * rng.uniform(0.7, 1.9), 255)  # a hand is nearer to the camera's lamp
     layer = cv2.convertScaleAbs(cv2.blur(texture, (7, 7)), alpha=0.25, beta=tone - 25)
     arm = np.array([[-0.45, 0], [0.45, 0], [0.5, 0.8], [0.35, 3], [-0.35, 3], [-0.5, 0.8]]) + np.array([0, 0.2])
     cv2.fillPoly(mask, [_fixed(at + arm @ axes)], 255, cv2.LINE_AA, _SHIFT)
-    spread, length, thickness = rng.uniform(0.9, 1.5), rng.uniform(0.2, 0.8), max(int(interocular * 0.22), 1)
+    spread, length, thickness = rng.uniform(0.8, 1.5), rng.uniform(0.2, 1.1), max(int(interocular * 0.25), 1)
+    shadow = np.zeros_like(picture)
     for x in (-0.36, -0.12, 0.12, 0.36):
         finger = np.array([[x, 0.3], [x * spread, -length * (1 - abs(x))]])
         cv2.polylines(mask, [_fixed(at + finger @ axes)], False, 255, thickness, cv2.LINE_AA, _SHIFT)
-        crease = _fixed(at + (finger + np.array([0.12, 0])) @ axes)
-        cv2.polylines(layer, [crease], False, tone * rng.uniform(0.5, 0.9), 1, cv2.LINE_AA, _SHIFT)
+        # The dark slit between two fingers is easily taken for a shut mouth.
+        slit = _fixed(at + (finger + np.array([0.12, rng.uniform(0, 0.4)])) @ axes)
+        cv2.polylines(shadow, [slit], False, 255 * rng.uniform(0.1, 1), int(rng.integers(1, 4)), cv2.LINE_AA, _SHIFT)
+    blend(layer, np.zeros_like(layer), cv2.GaussianBlur(shadow, (0, 0), rng.uniform(0.4, 1.3)), rng.uniform(0.3, 0.9))
+    rim = max(int(interocular * rng.uniform(0.1, 0.4)), 1) | 1
+    blend(layer, np.zeros_like(layer), 255 - cv2.blur(mask, (rim, rim)), rng.uniform(0, 1))
+    blend(picture, np.zeros_like(layer), cv2.blur(mask, (rim, rim)), rng.uniform(0, 1))
     blend(picture, layer, mask)
     return mask
 
