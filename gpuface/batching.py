@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 # On a CPU a batch should stay in the cache; on a GPU it should hold a whole window.
-USUAL_SIZE = {"cpu": 64, "cuda": 2048}
+USUAL_SIZE = {"cpu": 128, "cuda": 2048}
 
 
 class Batcher:

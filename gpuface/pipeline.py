@@ -94,8 +94,7 @@ class Analyzer:
         with open_video(path, device=self.device) as video:
             survey, done = self.survey(video), 0
             for window in windows(video, survey.view, self.device, MARGIN_S):
-                followed, found = self.follower.anchor(window, survey)
-                self.follower.bridge(window, followed)
+                followed, found = self.follower.find(window, survey)
                 tracked, core = np.flatnonzero(np.isfinite(followed.heads[:, 0])), window.core
                 for rows, (frame, heads, *_) in zip(
                     steps.values(), (*found, (tracked, followed.heads[tracked])), strict=True

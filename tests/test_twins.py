@@ -85,7 +85,7 @@ def test_nearest_patches_agree(crops, analyzer, search):
     assert (found == defined).float().mean() > 0.98
 
 
-@given(seeds, st.integers(0, 8))
+@given(seeds, st.integers(0, 7))
 def test_correlations_agree(seed, reach):
     regions = 255 * noise(seed, 3, 16 + 2 * reach, 16 + 2 * reach)
     regions[2] = 17

@@ -50,7 +50,10 @@ class FaceFitter(nn.Module):
         evidence = self.examine(frames, index, heads)
         fit, doubt = evidence.fit, evidence.doubt
         is_face = doubt.face_logit.sigmoid() if doubt else torch.ones_like(fit.interocular)
-        head = torch.stack([*fit.centre().unbind(1), BOX_INTEROCULARS * fit.interocular, fit.tilt(), is_face, -fit.rotation[:, 0, 2]], 1)
+        head = torch.stack(
+            [*fit.centre().unbind(1), BOX_INTEROCULARS * fit.interocular, fit.tilt(), is_face, -fit.rotation[:, 0, 2]],
+            1,
+        )
         return Estimate(*fit, self.confidence(evidence), head)
 
     def examine(self, frames: Tensor, index: Tensor, heads: Tensor) -> Evidence:

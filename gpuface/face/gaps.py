@@ -12,7 +12,7 @@ from gpuface.model import Model
 # Degrees of turn from the camera at which the nose hides the far eye, and past which no training label is trusted.
 FAR_EYE_DEG, NEAR_EYE_DEG, MOUTH_DEG = 45.0, 58.0, 70.0
 # Training shows far fewer hidden and shut eyes than open ones, so both are called below even odds.
-HIDDEN_EYE_LOGIT, SHUT_LOGIT = -2.5, -1.0
+HIDDEN_EYE_LOGIT, SHUT_LOGIT = -2.5, -1.8
 UNREADABLE_EYE = 0.027  # expected error, a quarter of an open eye's gap: too dark, blurred or glaring to answer
 EYES_DIFFER = 0.015  # usual difference between a face's two gaps
 OTHER_EYE_SHARE = 0.3  # in the evidence that an eye is shut; a clear wink outweighs it

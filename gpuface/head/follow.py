@@ -22,11 +22,11 @@ from gpuface.video import Window
 # The probability of a face that a detection needs, and a head that goes on from a confirmed one.
 NEW_FACE, SAME_FACE = 0.8, 0.3
 MOST_JUMP = 0.6  # by `apart`: Stage 2 may move a head this far, and farther is someone else
-SMALL_JUMP, SURE_POSE = 0.1, 0.9  # beyond either, a frame that skipped the consensus is doubtful
+SMALL_JUMP, SURE_POSE = 0.15, 0.7  # beyond either, a frame that skipped the consensus is doubtful
 FACELESS_S = 5.0  # the longest that a head is tracked from a confirmed face; a template may slip onto the seat
 NEAR_PROFILE = 0.7  # sine of the turn
-SECOND_TRIES = 4
-SLOW_SEARCH_S = 1.0  # between searches that are dear: everywhere, or by Viola-Jones where the network found nothing
+SECOND_TRIES = 10  # frames in a row
+SLOW_SEARCH_S = 1.0  # between searches of the whole view
 
 
 class Steps(NamedTuple):
@@ -45,13 +45,16 @@ class Followed:
 
     def add(self, index: np.ndarray, estimate: Estimate, head: np.ndarray, good: np.ndarray) -> None:
         """Takes the `good` (B,) rows of an estimate whose `head` (B, 6) has been brought to the host."""
-        index, head, device = index[good], head[good], estimate.head.device
+        index, head = index[good], head[good]
         self.heads[index] = head[:, :3]
         self.tilts[index], self.confidence[index], self.facing[index] = head[:, 3:].T
+        self.keep(index, estimate.at(torch.as_tensor(np.flatnonzero(good), device=estimate.head.device)))
+
+    def keep(self, index: np.ndarray, estimate: Estimate) -> None:
         self.has_face[index] = True
-        rows, chosen = torch.as_tensor(index, device=device), torch.as_tensor(np.flatnonzero(good), device=device)
+        rows = torch.as_tensor(index, device=estimate.head.device)
         for table, part in zip(self.faces, estimate, strict=True):
-            table.index_copy_(0, rows, part.index_select(0, chosen))
+            table.index_copy_(0, rows, part)
 
     def nearest_face(self, index: np.ndarray) -> np.ndarray:
         faces = np.flatnonzero(self.has_face)
@@ -64,18 +67,12 @@ class Follower:
         self._confirms, self._consensus_every = config.face.refine, config.face.consensus_every
 
     def follow(self, window: Window, survey: Survey) -> Followed:
-        followed, _ = self.anchor(window, survey)
-        self.bridge(window, followed)
+        followed, _ = self.find(window, survey)
         core = np.zeros(len(window.times), bool)
         core[window.core] = True
         index = np.flatnonzero(core & np.isfinite(followed.heads[:, 0]) & ~followed.has_face)
         if not self._confirms:
-            followed.has_face[index] = True
-            rows = torch.as_tensor(index, device=window.pixels.device)
-            for table, part in zip(
-                followed.faces, self._stage.fit(window.pixels, index, followed.heads[index]), strict=True
-            ):
-                table[rows] = part
+            followed.keep(index, self._stage.fit(window.pixels, index, followed.heads[index]))
         elif followed.has_face.any():
             if self._consensus_every > 1:
                 index = self._shortcut(window, followed, index)
@@ -85,48 +82,51 @@ class Follower:
                 self._keep_faceless(window, followed)
         return followed
 
-    def anchor(self, window: Window, survey: Survey) -> tuple[Followed, Steps]:
-        """The detected heads. If the driver is missing for long, the window is surveyed for a new seat."""
-        times, seating = window.times, survey.seating
-        followed, steps = self._anchor_at(window, seating, survey.allowed)
-        if followed.detected.any() and np.diff(np.r_[times[0], times[followed.detected], times[-1]]).max() < SETTLED_S:
+    def find(self, window: Window, survey: Survey) -> tuple[Followed, Steps]:
+        """Stage 1. Where the driver is missing for long, the dear searches run: for a new seat, and by Viola-Jones."""
+        settings, times, seating = self._settings, window.times, survey.seating
+        keys = _every(times, settings.detect_every_s)
+        found = self._detect(window, seating, keys, settings.network)
+        followed, steps = self._from_detections(window, seating, survey.allowed, found)
+        has_head = np.isfinite(followed.heads[:, 0])
+        if has_head.any() and np.diff(np.r_[times[0], times[has_head], times[-1]]).max() < SETTLED_S:
             return followed, steps
         index = _every(times, SLOW_SEARCH_S)
-        found = search(window.pixels[index], self._detector, self._stage, survey.allowed)
-        wider = seating.extended(times[index][found.frame], found.head, least=2 if len(index) > 2 else 1)
-        if np.array_equal(wider.around(times)[1], seating.around(times)[1]):
-            return followed, steps
-        return self._anchor_at(window, wider, survey.allowed)
-
-    def bridge(self, window: Window, followed: Followed) -> None:
-        if self._settings.track:
-            longest_s = FACELESS_S if self._confirms else math.inf
-            followed.heads, scores = track(window.pixels, window.times, followed.heads, longest_s)
-            # A likeness to the frame before is weaker evidence than a face.
-            followed.confidence = np.where(np.isnan(scores), followed.confidence, scores.clip(0, 1) / 2)
-
-    def _anchor_at(self, window: Window, seating: Seating, allowed: np.ndarray) -> tuple[Followed, Steps]:
-        settings, times, followed = self._settings, window.times, Followed(window.pixels)
-
-        def detect(index: np.ndarray, by_network: bool) -> Detections:
-            rows, seats = seating.around(times[index])
-            return self._detector.near(window.pixels, index[rows], seats, by_network)
-
-        keys = _every(times, settings.detect_every_s)
-        found = detect(keys, settings.network)
+        everyone = search(window.pixels[index], self._detector, self._stage, survey.allowed)
+        wider = seating.extended(times[index][everyone.frame], everyone.head, least=2 if len(index) > 2 else 1)
+        if not np.array_equal(wider.around(times)[1], seating.around(times)[1]):
+            found = self._detect(window, wider, keys, settings.network)
         if settings.network and settings.viola_jones:
-            missed = np.setdiff1d(np.intersect1d(keys, _every(times, SLOW_SEARCH_S)), found.frame)
-            found = Detections.joined(found, detect(missed, by_network=False))
-        found = found.distinct()
+            missed = np.setdiff1d(index[~has_head[index]], found.frame)[::2]
+            found = Detections.joined(found, self._detect(window, wider, missed, by_network=False))
+        return self._from_detections(window, wider, survey.allowed, found)
+
+    def _detect(self, window: Window, seating: Seating, index: np.ndarray, by_network: bool) -> Detections:
+        rows, seats = seating.around(window.times[index])
+        return self._detector.near(window.pixels, index[rows], seats, by_network)
+
+    def _from_detections(
+        self, window: Window, seating: Seating, allowed: np.ndarray, found: Detections
+    ) -> tuple[Followed, Steps]:
+        followed, found, times = Followed(window.pixels), found.distinct(), window.times
         plausible = found.at(seating.could_drive(found.head) & inside(found.head, allowed))
-        kept, strays = eliminate(plausible, seating.seats, len(keys) / max(np.ptp(times), 1e-3), settings)
+        rate = len(_every(times, self._settings.detect_every_s)) / max(np.ptp(times), 1e-3)
+        kept, strays = eliminate(plausible, seating.seats, rate, self._settings)
         if self._confirms:  # Stage 2 can tell a driver who leans over from a false detection
             offered = Detections.joined(kept, strays)
             self._confirm(window, followed, offered.frame, offered.head, NEW_FACE, seating)
         else:
             followed.heads[kept.frame], followed.confidence[kept.frame] = kept.head, kept.score
         followed.detected = np.isfinite(followed.heads[:, 0])
+        self._bridge(window, followed)
         return followed, Steps(found, kept)
+
+    def _bridge(self, window: Window, followed: Followed) -> None:
+        if self._settings.track:
+            longest_s = FACELESS_S if self._confirms else math.inf
+            followed.heads, scores = track(window.pixels, window.times, followed.heads, longest_s)
+            # A likeness to the frame before is weaker evidence than a face.
+            followed.confidence = np.where(np.isnan(scores), followed.confidence, scores.clip(0, 1) / 2)
 
     def _confirm(
         self,
@@ -145,10 +145,14 @@ class Follower:
 
     def _shortcut(self, window: Window, followed: Followed, index: np.ndarray) -> np.ndarray:
         """The second pass alone, from the tracked place and the nearest face's tilt. Returns the frames left to do."""
-        due = index[np.abs(index - followed.nearest_face(index)) >= (self._consensus_every + 1) // 2 + 1]
-        due = due[due % self._consensus_every == 0]
+        every = self._consensus_every
+        done = np.flatnonzero(followed.has_face) // every
+        due = index[np.unique(index // every, return_index=True)[1]]
+        due = due[~np.isin(due // every, done)]
         self._confirm(window, followed, due, followed.heads[due], SAME_FACE)
-        if not len(index := np.setdiff1d(index, due)):
+        # Far from any face the head is turned away. Its return is found by going on from the next face.
+        index = np.setdiff1d(index[np.abs(index - followed.nearest_face(index)) <= (every + 1) // 2], due)
+        if not len(index):
             return index
         nearest = followed.nearest_face(index)
         starts = np.c_[followed.heads[index, :2], followed.heads[nearest, 2], followed.tilts[nearest]]
@@ -171,12 +175,14 @@ class Follower:
             )
             fresh[:] = False
             fresh[index] = followed.has_face[index]
+            if not fresh.any():
+                break
 
     def _keep_faceless(self, window: Window, followed: Followed) -> None:
         """Tracks the heads without a face once more, now from the last face on each side."""
         faceless = np.flatnonzero(~followed.has_face)
         followed.heads[faceless] = followed.confidence[faceless] = np.nan
-        self.bridge(window, followed)
+        self._bridge(window, followed)
         # The template stays on the side of a head that turns on past profile, while its face is at the edge.
         facing = followed.facing[followed.nearest_face(faceless)]
         followed.heads[faceless, 0] += (np.abs(facing) > NEAR_PROFILE) * facing * followed.heads[faceless, 2] / 4

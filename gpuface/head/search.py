@@ -1,16 +1,18 @@
 """Everyone in a few frames, at any size."""
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from gpuface.face.stage import FaceStage
-from gpuface.head import Detections
+from gpuface.head import Detections, apart
 from gpuface.head.detect import Detector
 from gpuface.head.network import FACE_PX
+from gpuface.head.seating import SAME_SEAT
 from gpuface.video.view import View
 
-SURE = 0.9  # probability of a face, by Stage 2
-SUPPORTED = 0.25  # without refinement, the landmark confidence that a head rest taken for a face falls short of
+LIKELY, SURE = 0.4, 0.9  # probability of a face, by the detector and by Stage 2
+SUPPORTED = 0.6  # without refinement: a head rest taken for a face has less than this share of the faces' support
 
 
 def search(frames: Tensor, detector: Detector, stage: FaceStage, allowed: np.ndarray) -> Detections:
@@ -24,20 +26,23 @@ def search(frames: Tensor, detector: Detector, stage: FaceStage, allowed: np.nda
     everyone = Detections.joined()
     for level in reversed(range(len(pyramid) - 1)):
         shows = np.bincount(everyone.frame[everyone.head[:, 2] > 3.5 * FACE_PX * 2**level], minlength=len(frames)) > 0
-        if shows.mean() > 0.75:
+        if shows.mean() > 0.75 and stage.settings.refine:
             break
         found = detector.everywhere(pyramid[level], pyramid[level + 1]).distinct()
         heads = _enlarged(found.head, level)
-        found = found._replace(head=heads).at(inside(heads, allowed))
+        known = (found.frame[:, None] == everyone.frame) & (apart(heads[:, None], everyone.head) < SAME_SEAT)
+        found = found._replace(head=heads).at(inside(heads, allowed) & (found.score > LIKELY) & ~known.any(1))
+        if not len(found.frame):
+            continue
         finer = max(level - 1, 0)
         estimate = stage.fit(pyramid[finer], found.frame, _enlarged(found.head, -finer))
         if not stage.settings.refine:
-            found = found.at(estimate.confidences[:, 0].cpu().numpy() > SUPPORTED)
+            found = found._replace(score=estimate.confidences[:, 0].cpu().numpy())
         else:
             head = estimate.head.cpu().numpy()
             found = Detections(found.frame, _enlarged(head[:, :3], finer), head[:, 4]).at(head[:, 4] > SURE)
         everyone = Detections.joined(everyone, found).distinct()
-    return everyone
+    return everyone.at(everyone.score > SUPPORTED * np.quantile(np.r_[everyone.score, 0], 0.9))
 
 
 def inside(heads: np.ndarray, allowed: np.ndarray) -> np.ndarray:
@@ -51,4 +56,4 @@ def _enlarged(heads: np.ndarray, octaves: int) -> np.ndarray:
 
 def _halved(frames: Tensor) -> Tensor:
     view = View(0, 0, frames.shape[2], frames.shape[1], shrink=2)
-    return view.apply(frames) if frames.is_cuda else frames.new_tensor(view.apply(frames.numpy()))
+    return view.apply(frames) if frames.is_cuda else torch.from_numpy(view.apply(frames.numpy()))

@@ -9,7 +9,7 @@ from gpuface.head.detect import look_at
 from gpuface.kernels import has_twin
 
 TEMPLATE = 16  # pixels across a head
-LEAST_REACH, MOST_REACH = 3, 8  # template pixels searched either way
+LEAST_REACH, MOST_REACH = 3, 7  # template pixels searched either way; the twin has lanes for no more
 LEAST_SCORE, FIRST_TREND = 0.5, 0.9
 DROP = 0.25  # below the trend of its scores, at which a track is lost
 TREND_RATE, TEMPLATE_RATE = 0.3, 0.5  # the newest frame's share in each

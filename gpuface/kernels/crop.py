@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuface.kernels.simd import LANES, byte, clamp, floor, gather, if_less, kernel, lane_numbers, store
+from gpuface.kernels.simd import LANES, byte, clamp, floor, gather, if_less, kernel, lane_numbers, prefetch, store
 
 
 @kernel
@@ -12,6 +12,13 @@ def warp(frames: np.ndarray, index: np.ndarray, placement: np.ndarray, height: i
     crops = np.empty(len(index) * height * width + LANES, np.float32)
     for face in range(len(index)):
         start, matrix = index[face] * rows * columns, placement[face]
+        # A window outgrows the cache. Asking for all of a crop's rows at once overlaps their waits.
+        reach_x = abs(matrix[0, 0]) * width / 2 + abs(matrix[0, 1]) * height / 2
+        reach_y = abs(matrix[1, 0]) * width / 2 + abs(matrix[1, 1]) * height / 2
+        if reach_x < columns and reach_y < rows and 0 <= matrix[0, 2] < columns and 0 <= matrix[1, 2] < rows:
+            for line in range(int(matrix[1, 2] - reach_y), int(matrix[1, 2] + reach_y) + 2):
+                for column in range(int(matrix[0, 2] - reach_x), int(matrix[0, 2] + reach_x) + 64, 64):
+                    prefetch(frames, start + line * columns + column)
         for v in range(height):
             down = v - (height - 1) / 2
             row_x, row_y = matrix[0, 1] * down + matrix[0, 2], matrix[1, 1] * down + matrix[1, 2]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuface.kernels.simd import LANES, inline, kernel, lane_max, lane_sum, load, maximum, splat, sqrt, store
+from gpuface.kernels.simd import LANES, inline, kernel, lane_max, lane_min, lane_sum, load, maximum, splat, sqrt, store
 
 
 @inline
@@ -25,46 +25,64 @@ def _query(
     store(query, LANES, high * scale)
 
 
-def nearest_patches(
-    patches: np.ndarray, weights: np.ndarray, basis: np.ndarray, exemplars: np.ndarray, search: int, k: int
-) -> np.ndarray:
-    blocks = np.ascontiguousarray(exemplars.reshape(32, -1, 64).transpose(1, 0, 2))
-    return _nearest_patches(patches, weights, basis, blocks, search, k)
+@inline
+def _correlate(exemplars: np.ndarray, queries: np.ndarray, scores: np.ndarray, best: np.ndarray) -> None:
+    """All exemplars (32, E) with queries (Q, 32), four at a time. `best` (Q, 16) gets each lane's highest score."""
+    count, stride = exemplars.shape[1], scores.shape[1]
+    strip = np.empty((32, 2 * LANES), np.float32)
+    best[:] = -2
+    for first in range(0, count, 2 * LANES):
+        for axis in range(32):  # side by side, they stay in the first cache
+            store(strip, axis * 32, load(exemplars, axis * count + first))
+            store(strip, axis * 32 + LANES, load(exemplars, axis * count + first + LANES))
+        for q in range(0, len(queries), 4):
+            a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = splat(0)
+            for axis in range(32):
+                low, high = load(strip, axis * 32), load(strip, axis * 32 + LANES)
+                a, b, c, d = queries[q, axis], queries[q + 1, axis], queries[q + 2, axis], queries[q + 3, axis]
+                a0, a1, b0, b1 = a0 + low * a, a1 + high * a, b0 + low * b, b1 + high * b
+                c0, c1, d0, d1 = c0 + low * c, c1 + high * c, d0 + low * d, d1 + high * d
+            for row, (low, high) in enumerate(((a0, a1), (b0, b1), (c0, c1), (d0, d1)), q):
+                store(scores, row * stride + first, low)
+                store(scores, row * stride + first + LANES, high)
+                store(best, row * LANES, maximum(maximum(low, high), load(best, row * LANES)))
+
+
+@inline
+def _rank(scores: np.ndarray, least: float, nearest: np.ndarray, ranked: np.ndarray) -> None:
+    """The places of the highest scores, of which enough are known to lie above `least`."""
+    ranked[:] = least
+    for first in range(0, len(scores) - LANES, LANES):
+        if lane_max(load(scores, first)) <= ranked[-1]:
+            continue
+        for exemplar in range(first, first + LANES):
+            if scores[exemplar] > ranked[-1]:
+                place = len(ranked) - 1
+                while place > 0 and scores[exemplar] > ranked[place - 1]:
+                    ranked[place], nearest[place] = ranked[place - 1], nearest[place - 1]
+                    place -= 1
+                ranked[place], nearest[place] = scores[exemplar], exemplar
 
 
 @kernel
-def _nearest_patches(
-    patches: np.ndarray, weights: np.ndarray, basis: np.ndarray, blocks: np.ndarray, search: int, k: int
+def nearest_patches(
+    patches: np.ndarray, weights: np.ndarray, basis: np.ndarray, exemplars: np.ndarray, search: int, k: int
 ) -> np.ndarray:
-    span, count = 2 * search + 1, len(blocks) * 64
+    span = 2 * search + 1
+    offsets, together = span * span, max(36 // (span * span), 1)
     nearest, ranked = np.zeros((len(patches), k), np.int64), np.empty(k, np.float32)
-    core, queries = np.empty(256, np.float32), np.empty((span * span, 32), np.float32)
-    scores, best = np.empty((span * span, count + LANES), np.float32), np.empty((span * span, LANES), np.float32)
-    for patch in range(len(patches)):
-        for offset in range(span * span):
+    core, queries = np.empty(256, np.float32), np.zeros(((together * offsets + 3) // 4 * 4, 32), np.float32)
+    scores = np.empty((len(queries), exemplars.shape[1] + LANES), np.float32)
+    best = np.empty((len(queries), LANES), np.float32)
+    for first in range(0, len(patches), together):
+        count = min(together, len(patches) - first)
+        for query in range(count * offsets):
+            patch, offset = first + query // offsets, query % offsets
             start = (patch * 32 + 8 - search + offset // span) * 32 + 8 - search + offset % span
-            _query(patches, start, weights, basis, core, queries[offset])
-        best[:] = -2
-        for block in range(len(blocks)):  # a block stays in the first cache while every offset meets it
-            for offset in range(span * span):
-                a = b = c = d = splat(0)
-                for axis in range(32):
-                    at, value = (block * 32 + axis) * 64, queries[offset, axis]
-                    a, b = a + load(blocks, at) * value, b + load(blocks, at + 16) * value
-                    c, d = c + load(blocks, at + 32) * value, d + load(blocks, at + 48) * value
-                for quarter, score in enumerate((a, b, c, d)):
-                    store(scores, offset * (count + LANES) + block * 64 + quarter * LANES, score)
-                store(best, offset * LANES, maximum(maximum(maximum(a, b), maximum(c, d)), load(best, offset * LANES)))
-        row = scores[best.argmax() // LANES]
-        ranked[:] = -2
-        for first in range(0, count, LANES):
-            if lane_max(load(row, first)) <= ranked[k - 1]:
-                continue
-            for exemplar in range(first, first + LANES):
-                if row[exemplar] > ranked[k - 1]:
-                    place = k - 1
-                    while place > 0 and row[exemplar] > ranked[place - 1]:
-                        ranked[place], nearest[patch, place] = ranked[place - 1], nearest[patch, place - 1]
-                        place -= 1
-                    ranked[place], nearest[patch, place] = row[exemplar], exemplar
+            _query(patches, start, weights, basis, core, queries[query])
+        _correlate(exemplars, queries[: (count * offsets + 3) // 4 * 4], scores, best)
+        for patch in range(count):
+            query = patch * offsets + best[patch * offsets : (patch + 1) * offsets].argmax() // LANES
+            least = lane_min(load(best, query * LANES)) - 1e-6 if k <= LANES else -2.0
+            _rank(scores[query], least, nearest[first + patch], ranked)
     return nearest

@@ -84,6 +84,12 @@ def _store(builder: Any, data: Any, index: Any, value: Any) -> Any:
     return value
 
 
+def _prefetch(builder: Any, data: Any, index: Any) -> Any:
+    read, keep, of_data = (ir.IntType(32)(flag) for flag in (0, 2, 1))
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.gep(data, [index]), read, keep, of_data)
+    return index
+
+
 def _gather(builder: Any, data: Any, start: Any, rows: Any, stride: Any, columns: Any) -> Any:
     """The four bytes at each place, as integers."""
     step, wide = _repeat(builder, builder.trunc(stride, ir.IntType(32))), ir.VectorType(ir.IntType(64), LANES)
@@ -133,6 +139,7 @@ splat = _operation("v", lambda _, value: value)
 lane_numbers = _operation("v", lambda b, first: b.fadd(first, FLOATS([float(lane) for lane in range(LANES)])))
 load = _operation("ai", lambda b, data, index: b.load(_address(b, data, index), align=4))
 store = _operation("aiv", _store)
+prefetch = _operation("ai", _prefetch, types.int64)  # harmless at any index
 # gather(array, start, rows, stride, columns) is array.flat[start + rows * stride + columns]
 gather = _operation("aiviv", lambda b, *place: b.bitcast(_gather(b, *place), FLOATS))
 # From a uint8 array a gather brings four bytes in each lane; byte(gathered, k) is the kth of them.

@@ -2,27 +2,39 @@
 
 import numpy as np
 
-from gpuface.kernels.simd import LANES, kernel, lane_sum, load, splat, store
+from gpuface.kernels.simd import LANES, kernel, lane_sum, load, splat, sqrt, store
 
 
 @kernel
 def correlations(regions: np.ndarray, templates: np.ndarray) -> np.ndarray:
+    """Lanes run along the offsets, of which there are at most sixteen each way."""
     count, size = regions.shape[:2]
     span = size - LANES + 1
-    result, template = np.empty((count, span, span), np.float32), np.empty(256, np.float32)
+    result, template = np.empty(count * span * span + LANES, np.float32), np.empty((LANES, LANES), np.float32)
+    region, sums = np.zeros((size, 2 * LANES), np.float32), np.empty((size, 2, LANES), np.float32)
     for head in range(count):
-        mean, level, energy = templates[head].mean(), regions[head, size // 2].mean(), splat(0)
+        total, energy, level = splat(0), splat(0), regions[head, size // 2].mean()
         for row in range(LANES):
-            centred = store(template, row * LANES, load(templates, head * 256 + row * LANES) - mean)
+            total += load(templates, head * 256 + row * LANES)
+        for row in range(LANES):
+            centred = store(template, row * LANES, load(templates, head * 256 + row * LANES) - lane_sum(total) / 256)
             energy += centred * centred
-        template_variance = lane_sum(energy) / 256 + 0.1
+        for y in range(size):
+            for x in range(size):
+                region[y, x] = regions[head, y, x] - level
+            total = squares = splat(0)
+            for x in range(LANES):
+                pixels = load(region, y * 2 * LANES + x)
+                total, squares = total + pixels, squares + pixels * pixels
+            store(sums, y * 2 * LANES, total / 256)
+            store(sums, y * 2 * LANES + LANES, squares / 256)
         for y in range(span):
-            for x in range(span):
-                products = total = squares = splat(0)
-                for row in range(LANES):
-                    pixels = load(regions, (head * size + y + row) * size + x) - level
-                    products += pixels * load(template, row * LANES)
-                    total, squares = total + pixels, squares + pixels * pixels
-                variance = lane_sum(squares) / 256 - (lane_sum(total) / 256) ** 2 + 0.1
-                result[head, y, x] = lane_sum(products) / 256 / np.sqrt(variance * template_variance)
-    return result
+            products = mean = square = splat(0)
+            for row in range(LANES):
+                at, along = (y + row) * 2 * LANES, splat(0)
+                for x in range(LANES):
+                    along += load(region, at + x) * template[row, x]
+                products, mean, square = products + along, mean + load(sums, at), square + load(sums, at + LANES)
+            variances = (square - mean * mean + 0.1) * (lane_sum(energy) / 256 + 0.1)
+            store(result, (head * span + y) * span, products / 256 / sqrt(variances))
+    return result[:-LANES].reshape(count, span, span)
