@@ -36,7 +36,7 @@ class Sliding(Dense):
         self.size, self.stride, self.padding = size, stride, (size - 1) // 2 if pad else 0
 
     def forward(self, features: Tensor) -> Tensor:
-        filters = self.weight
+        filters: Tensor = self.weight
         if features.shape[-1] == 1:
             filters = filters - filters.mean(1, keepdim=True)  # on pixels, brightness alone says nothing
         filters = filters.unflatten(1, (self.size, self.size, -1)).permute(0, 3, 1, 2)

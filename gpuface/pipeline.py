@@ -1,7 +1,7 @@
 """The Python interface: clips, frames or still faces in, tables out."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 MARGIN_S = 1.0  # of overlap on each side of a window
 STILLS_AT_ONCE = 1024
-BOXED_FACE = 0.01  # the probability of a face below which a user's box is taken to hold none
+BOXED_FACE = 0.1  # the probability of a face below which a user's box is taken to hold none
 
 
 class Analyzer:
@@ -51,7 +51,7 @@ class Analyzer:
             return self._table(columns, video=about | {"damage": video.damage})
 
     def frames(self, frames: Any, fps: float = 15) -> "pa.Table":
-        """The frame table of gray (T, H, W) or RGB (T, H, W, 3) or (T, 3, H, W) frames: uint8, or floats from 0 to 1."""
+        """The frame table of gray (T, H, W), RGB (T, H, W, 3) or (T, 3, H, W) frames: uint8, or floats up to 1."""
         columns, about = self._analyse(HeldVideo(frames, fps))
         return self._table(columns, video=about)
 
@@ -61,7 +61,7 @@ class Analyzer:
 
     @torch.inference_mode()
     def face_columns(self, images: Iterable[Any], boxes: Any) -> Columns:
-        heads = heads_in(boxes, len(images) if hasattr(images, "__len__") else len(boxes))
+        heads = heads_in(boxes, len(images) if isinstance(images, Sized) else len(boxes))
         images, parts = iter(images), [np.empty((0, len(FACE_COLUMNS)), np.float32)]
         origins, steps = np.empty((len(heads), 2)), np.empty(len(heads))
         for start in range(0, len(heads), STILLS_AT_ONCE):

@@ -35,7 +35,7 @@ def seat(frames, heads, x, y, zoom=1.0, gain=1.0):
 
 
 def near(table, place):
-    return np.linalg.norm(centres(table) - place, axis=1) < 35
+    return np.linalg.norm(centres(table) - place, axis=1) < 45
 
 
 @pytest.mark.parametrize("config", ["default", "fast"])

@@ -28,7 +28,7 @@ def test_dbscan_is_scikit_learns(rng, count, radius, least):
 def test_spurious_faces_go_and_the_driver_stays(rng):
     frames = np.arange(200)
     driver = DRIVER + rng.normal(0, (4, 4, 1), (200, 3))
-    poster = DRIVER + (90, 0, 0) + rng.normal(0, 1, (100, 3))
+    poster = DRIVER + np.array([90, 0, 0]) + rng.normal(0, 1, (100, 3))
     flukes = DRIVER + np.c_[rng.uniform(-400, -60, (10, 2)), np.zeros(10)]
     found = Detections(np.r_[frames, frames[::2], np.arange(200, 210)], np.r_[driver, poster, flukes], np.ones(310))
     kept, strays = eliminate(found, DRIVER[None], 15, load_config("paper").head)

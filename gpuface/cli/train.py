@@ -18,6 +18,4 @@ def command(
     from gpuface.training.build import train
 
     begin = None if start is None else MODEL if start.lower() == "shipped" else Path(start)
-    print(
-        f"Wrote {output}, model {train(corpus, output, effort, seed, begin)}. To use it, name it as `model` in a config."
-    )
+    print(f"Wrote {output}, model {train(corpus, output, effort, seed, begin)}. Name it as `model` in a config.")

@@ -60,6 +60,8 @@ class Confidence(nn.Module):
     def forward(self, evidence: Evidence) -> Tensor:
         """(B, 6): landmark and pose confidence, pose error in degrees, and the paper's confidence in each angle."""
         log_error, good_pose, good_landmarks = (evidence.signs() @ self.weights[evidence.route]).unbind(1)
+        # Against independent labels, a pose that rests on shaky landmarks is wrong more often than its own odds say.
+        good_pose = (good_pose + good_landmarks) / 2
         landmarks, angles = good_landmarks.sigmoid(), log_error.new_full((len(log_error), 3), torch.nan)
         if agreement := evidence.agreement:
             angles = (1 - agreement.spread / self.most_spread).clamp(0, 1)

@@ -46,7 +46,7 @@ class FaceFitter(nn.Module):
         self.yaw_factor = settings.yaw_factor
 
     def forward(self, frames: Tensor, index: Tensor, heads: Tensor) -> Estimate:
-        """From heads (B, 3) as a detector gives them or, by the second pass alone, from close ones with a tilt (B, 4)."""
+        """From heads (B, 3) as detected or, by the second pass alone, from close ones with a tilt (B, 4)."""
         evidence = self.examine(frames, index, heads)
         fit, doubt = evidence.fit, evidence.doubt
         is_face = doubt.face_logit.sigmoid() if doubt else torch.ones_like(fit.interocular)

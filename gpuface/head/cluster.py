@@ -4,6 +4,7 @@ import numpy as np
 
 from gpuface.config import HeadSettings
 from gpuface.head import BOX_INTEROCULARS, Detections, apart
+from gpuface.head.seating import SAME_SEAT
 
 PAPER_HEAD_PX, PAPER_RATE = 30 * BOX_INTEROCULARS, 15.0  # the head size and detections a second of its values
 CLUSTER_SHARE = 0.1  # of the frames with a detection, up to `cluster_points`
@@ -49,8 +50,8 @@ def eliminate(
         # The driver is not in two places at once.
         if np.isin(found.frame[rows], found.frame[kept]).sum() > min(len(rows), kept.sum()) / 4:
             others[rows] = True
-        else:
-            kept[rows] = mahalanobis(found.head[rows, :2], LEAST_SPREAD * size) <= settings.mahalanobis
+        elif apart(np.median(found.head[rows], 0), seats).min() < SAME_SEAT:
+            kept[rows] = mahalanobis(found.head[rows], LEAST_SPREAD * size) <= settings.mahalanobis
     strays = ~others & ~np.isin(found.frame, found.frame[kept])
 
     def best(mask: np.ndarray) -> Detections:

@@ -24,7 +24,7 @@ NEW_FACE, SAME_FACE = 0.8, 0.3
 MOST_JUMP = 0.6  # by `apart`: Stage 2 may move a head this far, and farther is someone else
 SMALL_JUMP, SURE_POSE = 0.15, 0.7  # beyond either, a frame that skipped the consensus is doubtful
 FACELESS_S = 5.0  # the longest that a head is tracked from a confirmed face; a template may slip onto the seat
-NEAR_PROFILE = 0.7  # sine of the turn
+NEAR_PROFILE, TURN_ON_S = 0.7, 0.5  # sine of the turn, and how long a head takes from there to face away
 SECOND_TRIES = 10  # frames in a row
 SLOW_SEARCH_S = 1.0  # between searches of the whole view
 
@@ -184,8 +184,10 @@ class Follower:
         followed.heads[faceless] = followed.confidence[faceless] = np.nan
         self._bridge(window, followed)
         # The template stays on the side of a head that turns on past profile, while its face is at the edge.
-        facing = followed.facing[followed.nearest_face(faceless)]
-        followed.heads[faceless, 0] += (np.abs(facing) > NEAR_PROFILE) * facing * followed.heads[faceless, 2] / 4
+        nearest = followed.nearest_face(faceless)
+        turned = np.minimum(np.abs(window.times[faceless] - window.times[nearest]) / TURN_ON_S, 1)
+        facing = np.where(np.abs(followed.facing[nearest]) > NEAR_PROFILE, np.sign(followed.facing[nearest]), 0)
+        followed.heads[faceless, 0] += turned * facing * followed.heads[faceless, 2] / 4
 
 
 def _every(times: np.ndarray, period_s: float) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from gpuface.head import apart
 
 SAME_SEAT = 0.6  # distances are by `apart`
-LEANING = 1.0  # a face this near the driver's seat, with nobody in that, is the driver
+LEANING = 0.8  # a face this near the driver's seat, with nobody in that, is the driver
 LEAST_SIZE = 0.65  # of the driver's, for a second driver
 SETTLED_S = 4.0  # how long a face elsewhere must be the only one to count as a driver
 

@@ -80,7 +80,8 @@ def _narrowed(wide: Survey) -> Survey:
     centres, room = old.to_frame(seats[:, :2]), ROOM * seats[:, 2:]
     least = np.maximum((centres - room).min(0), (old.x, old.y)).astype(int)
     most = np.minimum((centres + room).max(0), (old.x + old.width, old.y + old.height)).astype(int)
-    view = View(*least.tolist(), *(most - least).tolist(), old.turn, shrink_for(seats[:, 2].min()))
+    (x, y), (width, height) = least.tolist(), (most - least).tolist()
+    view = View(x, y, width, height, old.turn, shrink_for(seats[:, 2].min()))
 
     def moved(heads: np.ndarray) -> np.ndarray:
         return np.c_[view.from_frame(old.to_frame(heads[:, :2])), heads[:, 2:] / view.shrink]

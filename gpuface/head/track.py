@@ -18,7 +18,7 @@ MOST_STEP_S = 1.0  # no track crosses a longer hole in the video
 
 @has_twin("track")
 def correlations(regions: Tensor, templates: Tensor) -> Tensor:
-    """Normalised cross-correlation of regions (B, 16 + 2r, 16 + 2r) with templates (B, 16, 16) -> (B, 2r + 1, 2r + 1)."""
+    """Normalised correlation of regions (B, 16 + 2r, 16 + 2r) with templates (B, 16, 16) -> (B, 2r + 1, 2r + 1)."""
     regions, templates = (part - part.mean((1, 2), keepdim=True) for part in (regions, templates))
     products = F.conv2d(regions[None], templates[:, None], groups=len(regions))[0] / TEMPLATE**2
     variance = F.avg_pool2d(regions.square(), TEMPLATE, stride=1) - F.avg_pool2d(regions, TEMPLATE, stride=1).square()

@@ -82,7 +82,7 @@ def nearest_patches(
             _query(patches, start, weights, basis, core, queries[query])
         _correlate(exemplars, queries[: (count * offsets + 3) // 4 * 4], scores, best)
         for patch in range(count):
-            query = patch * offsets + best[patch * offsets : (patch + 1) * offsets].argmax() // LANES
+            query = patch * offsets + int(best[patch * offsets : (patch + 1) * offsets].argmax()) // LANES
             least = lane_min(load(best, query * LANES)) - 1e-6 if k <= LANES else -2.0
             _rank(scores[query], least, nearest[first + patch], ranked)
     return nearest

@@ -96,7 +96,7 @@ def even_contrast(cells: np.ndarray) -> np.ndarray:
                 for k in range(8):
                     cell += cells[face, y, x, k]
                 energy[y + 2, x + 2] = cell / 8
-                total += cell
+                total += float(cell)
         least = 0.25 * total / (8 * size * size) + 0.01
         for y in range(size):
             for x in range(0, size + 4, LANES):

@@ -30,5 +30,5 @@ def degrade(picture: np.ndarray, interocular: float, harsh: bool, rng: np.random
     result = cv2.addWeighted(light, 255 * gain, _NOISE[y : y + size, x : x + size], noise, floor, dtype=cv2.CV_8U)
     if harsh or rng.random() < 0.4:
         quality = int(rng.uniform(15, 70) if harsh else rng.uniform(35, 95))
-        result = cv2.imdecode(cv2.imencode(".jpg", result, [cv2.IMWRITE_JPEG_QUALITY, quality])[1], 0)
+        return np.asarray(cv2.imdecode(cv2.imencode(".jpg", result, [cv2.IMWRITE_JPEG_QUALITY, quality])[1], 0))
     return result

@@ -40,7 +40,7 @@ def train_finder(corpus: Corpus, course: Course) -> FaceFinder:
 
 @torch.no_grad()
 def find_lookalikes(finder: FaceFinder, backgrounds: list[np.ndarray], course: Course) -> np.ndarray:
-    """uint8 (K, 128, 128): the places in face-free photos that the detector likes best, for Stage 2 to learn to reject."""
+    """uint8 (K, 128, 128): what the detector likes best in face-free photos, for Stage 2 to learn to reject."""
     hits, views = [], []
     for photo in course.progress.track(
         backgrounds[: max(round(len(backgrounds) * course.effort), 1)], description="lookalikes"
@@ -61,5 +61,5 @@ def find_lookalikes(finder: FaceFinder, backgrounds: list[np.ndarray], course: C
     for patch, (_, view, x, y, size) in zip(patches, hits, strict=True):
         zoom = LOOKALIKE_INTEROCULAR * BOX_INTEROCULARS / size
         matrix = np.c_[zoom * np.eye(2), LOOKALIKE_PX / 2 - zoom * np.array([x, y])]
-        patch[:] = cv2.warpAffine(views[view], matrix, patch.shape, borderMode=cv2.BORDER_REFLECT)
+        patch[:] = cv2.warpAffine(views[int(view)], matrix, patch.shape, borderMode=cv2.BORDER_REFLECT)
     return patches

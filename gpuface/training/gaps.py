@@ -145,7 +145,8 @@ def find_sunglasses(corpus: Corpus, course: Course, rng: np.random.Generator) ->
 
 
 def _exemplars(maker: SceneMaker, course: Course) -> dict[str, Tensor]:
-    scenes, tensors = maker.draw(2 * max(EXEMPLARS.values())), {}
+    tensors: dict[str, Tensor] = {}
+    scenes = maker.draw(2 * max(EXEMPLARS.values()))
     probes = maker.draw(max(round(PROBES * min(course.effort, 1)), 50))
     cores = normalised_cores(_patches(scenes, error=0.3).flatten(0, 1), core_weights(), search=0).unflatten(0, (-1, 3))
     misplaced = _patches(probes, error=1.5)

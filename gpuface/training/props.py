@@ -25,7 +25,7 @@ def blend(picture: np.ndarray, layer: np.ndarray, mask: np.ndarray, opacity: flo
 def draw_glasses(
     picture: np.ndarray, eyes: np.ndarray, axes: np.ndarray, texture: np.ndarray, dark: bool, rng: np.random.Generator
 ) -> None:
-    """`eyes` (2, 2) are the eye centres; `axes` (2, 3) the head's axes in the picture, one interocular distance long."""
+    """`eyes` (2, 2) are the eye centres; `axes` (2, 3) the head's axes, one interocular distance long."""
     width, height, droop, slip, forward = rng.uniform((0.34, 0.18, 0, 0, 0.08), (0.46, 0.3, 0.25, 0.1, 0.22))
     if dark:
         width, height = width + 0.03, height + rng.uniform(0.03, 0.12)

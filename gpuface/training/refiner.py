@@ -11,9 +11,9 @@ from gpuface.face.refine import Fit, LocalStep, Refiner
 from gpuface.face.sift import gradient_cells
 from gpuface.geometry import degrees_between
 from gpuface.head.network import FaceFinder
-from gpuface.training.finder import find_lookalikes
 from gpuface.training.corpus import Corpus
 from gpuface.training.crops import around, rough_cells
+from gpuface.training.finder import find_lookalikes
 from gpuface.training.optimise import Course, initialise, optimise
 from gpuface.training.scenes import Recipe, SceneMaker, batches, pose_weights
 

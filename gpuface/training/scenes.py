@@ -73,7 +73,7 @@ class SceneMaker:
         photo = self.backgrounds[self.rng.integers(len(self.backgrounds))]
         side = max(int(min(photo.shape) * self.rng.uniform(0.2, 0.95)), 2)
         y, x = (self.rng.integers(length - side + 1) for length in photo.shape)
-        return cv2.resize(np.rot90(photo[y : y + side, x : x + side], self.rng.integers(4)), (size, size))
+        return cv2.resize(np.rot90(photo[y : y + side, x : x + side], int(self.rng.integers(4))), (size, size))
 
     def _scene(self, row: int) -> tuple:
         corpus, recipe, rng, size = self.corpus, self.recipe, self.rng, self.recipe.size

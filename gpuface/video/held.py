@@ -40,10 +40,11 @@ def gray(picture: Any) -> Tensor:
 
 
 def _tensor(pixels: Any) -> Tensor:
-    pixels = pixels.detach() if isinstance(pixels, Tensor) else torch.from_numpy(np.require(pixels, requirements="CW"))
+    if not isinstance(pixels, Tensor):
+        pixels = torch.from_numpy(np.require(pixels, requirements=["C", "W"]))
     if pixels.dtype != torch.uint8 and not pixels.is_floating_point():
         raise GpufaceError(f"pixels are {pixels.dtype}, but must be uint8, or floats from 0 to 1")
-    return pixels
+    return pixels.detach()
 
 
 class HeldVideo(Video):

@@ -15,6 +15,7 @@ from gpuface.behaviour.stored import check_source, progress
 from gpuface.errors import GpufaceError
 from gpuface.output.exports import relative_url
 from gpuface.output.overlay import ensure_overlay, has_overlay, overlay_path
+from gpuface.video.container import open_stream
 
 PUBLISH_EVERY_S = 10
 NOT_DRAWN = "its overlay is not drawn yet. Reload while gpuface review runs, or run that again."
@@ -62,10 +63,7 @@ def _browsers_play(clip: StoredClip) -> bool:
     """The analysed video, as 8-bit H.264 in MP4 whose clock starts at its first frame, as the tables' does."""
     if clip.source.suffix.lower() not in (".mp4", ".m4v"):
         return False
-    with (
-        suppress(av.FFmpegError, OSError, IndexError, GpufaceError),
-        av.open(str(clip.source), metadata_errors="ignore") as container,
-    ):
+    with suppress(av.FFmpegError, OSError, GpufaceError), open_stream(clip.source.absolute())[0] as container:
         check_source(clip)
         stream = container.streams.video[0]
         codec = stream.codec_context
