@@ -76,6 +76,7 @@ class FaceSettings(Section):
 
 class Config(Section):
     model: Path | None = None
+    half_precision: bool
     view: ViewSettings
     head: HeadSettings
     face: FaceSettings

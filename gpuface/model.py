@@ -37,10 +37,7 @@ class Model:
         }
 
     def fill(self, network: Network, name: str) -> Network:
-        from gpuface.layers import Dense
-
         network.load_state_dict(self.part(name))
-        network.apply(lambda layer: layer.pack() if isinstance(layer, Dense) else None)
         return network.requires_grad_(False)
 
 

@@ -20,6 +20,7 @@ from gpuface.face.stills import cut_out, heads_in
 from gpuface.head.detect import Detector
 from gpuface.head.follow import Follower
 from gpuface.head.survey import Survey, survey
+from gpuface.layers import tune_for_cpu
 from gpuface.model import load_model
 from gpuface.rows import face_columns, frame_columns, head_boxes
 from gpuface.video import Video, open_video, windows
@@ -43,6 +44,9 @@ class Analyzer:
         self.detector = Detector(model, self.config.head, self.device)
         self.stage = FaceStage(model, self.config.face, self.device)
         self.follower = Follower(self.config, self.detector, self.stage)
+        if self.device.type == "cpu":
+            for network in filter(None, (self.detector.finder, self.stage.fitter, self.stage.meter)):
+                tune_for_cpu(network, self.config.half_precision)
 
     def video(self, path: str | Path, decoder: str = "auto") -> "pa.Table":
         """The frame table of a clip. If only part of it decodes, the table's metadata says why under `damage`."""

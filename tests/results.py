@@ -9,7 +9,12 @@ from gpuface.config import Config, load_config
 
 def configured(base="default", device="cpu", **sections):
     settings = load_config(base).model_dump()
-    return Analyzer(Config.model_validate(settings | {k: settings[k] | v for k, v in sections.items()}), device)
+    return Analyzer(
+        Config.model_validate(
+            settings | {k: settings[k] | v if isinstance(v, dict) else v for k, v in sections.items()}
+        ),
+        device,
+    )
 
 
 def landmarks(table):

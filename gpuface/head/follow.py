@@ -145,22 +145,19 @@ class Follower:
 
     def _shortcut(self, window: Window, followed: Followed, index: np.ndarray) -> np.ndarray:
         """The second pass alone, from the tracked place and the nearest face's tilt. Returns the frames left to do."""
-        every = self._consensus_every
-        done = np.flatnonzero(followed.has_face) // every
-        due = index[np.unique(index // every, return_index=True)[1]]
-        due = due[~np.isin(due // every, done)]
-        self._confirm(window, followed, due, followed.heads[due], SAME_FACE)
-        # Far from any face the head is turned away. Its return is found by going on from the next face.
-        index = np.setdiff1d(index[np.abs(index - followed.nearest_face(index)) <= (every + 1) // 2], due)
+        every, distance = self._consensus_every, np.abs(index - followed.nearest_face(index))
+        due = (distance >= every) & (distance % every == 0)  # a detected frame has had the consensus
+        due, index = index[due], index[~due]
         if not len(index):
-            return index
+            return due
         nearest = followed.nearest_face(index)
         starts = np.c_[followed.heads[index, :2], followed.heads[nearest, 2], followed.tilts[nearest]]
         estimate = self._stage.fit(window.pixels, index, starts)
         head, pose_confidence = estimate.head.cpu().numpy(), estimate.confidences[:, 1].cpu().numpy()
         sure = (head[:, 4] > NEW_FACE) & (apart(head, starts) < SMALL_JUMP) & (pose_confidence > SURE_POSE)
         followed.add(index, estimate, head, sure)
-        return index[~sure]
+        # Where the head is turned away, its return is found by going on from the next face.
+        return np.union1d(due, index[~sure & (head[:, 4] > SAME_FACE)])
 
     def _try_again(self, window: Window, followed: Followed, core: np.ndarray) -> None:
         """A frame without a face starts from its neighbour's, which the tracker may have lost in a quick move."""

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from gpuface.files import atomic_path
-from gpuface.layers import Dense
+from gpuface.layers import Dense, cpu_has_bfloat16
 
 CHECKPOINT_STEPS = 200
 
@@ -51,8 +51,7 @@ def optimise(
         torch.optim.Muon(hidden, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"),
         torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0.05, fused=True),
     ]
-    # Without hardware for it, bfloat16 is far slower than float32.
-    brief = torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported())
+    brief = torch.autocast("cpu", torch.bfloat16, enabled=cpu_has_bfloat16())
     task, average = course.progress.add_task(name, total=steps, completed=done), None
     for step in range(done, steps):
         share = min((step - done + 1) / 40, 1, (1 - step / steps) / 0.7) * (0.3 if course.start else 1)
