@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 from gpuface import Analyzer
 from gpuface.batch.run import run_batch
 from gpuface.batch.stills import analyse_stills
-from gpuface.columns import ANGLES, LANDMARK_X, LANDMARK_Y
+from gpuface.columns import ANGLES, GAPS, LANDMARK_X, LANDMARK_Y
 from gpuface.pictures import decode_picture
 
 VARIANTS = {
@@ -55,19 +55,22 @@ def by_group(cases: Path) -> pd.DataFrame:
     landmarks = 30 * np.linalg.norm(ours - points, axis=2)[:, 17:].mean(1) / truth.interocular_px
     truth = truth.assign(pose=pose_errors(found, truth), marks=landmarks.fillna(99))
     truth["band"] = pd.cut(truth.yaw.abs(), YAW_BANDS, include_lowest=True)
-    shut = (found.left_eye_gap < 0.02).where(found.left_eye_gap.notna() & (truth.left_eye_gap > 0.07))
+    eyes = list(GAPS[:2])
+    shut = (found[eyes] < 0.02).astype(float).where(found[eyes].notna() & (truth[eyes] > 0.07))
+    answered = found.yaw.notna()
+    print(f"Mean pose error {truth.pose[answered].mean():.2f}°, expected {found.pose_error_deg.mean():.2f}°")
     rows = {}
     for name, group in [*truth.groupby("race"), *truth.groupby("gender")]:
         weights = (truth.band.value_counts() / group.band.value_counts())[group.band].to_numpy()
         medians = [np.quantile(group[c], 0.5, weights=weights, method="inverted_cdf") for c in ("pose", "marks")]
         bands = group.groupby("band", observed=True)[["pose", "marks"]].median().to_numpy().T.ravel()
-        rows[name] = (len(group), *medians, *bands, 100 * shut[group.index].mean())
+        rows[name] = (len(group), *medians, *bands, 100 * np.nanmean(shut.loc[group.index]))
     bands = [f"{kind} from {yaw}°" for kind in ("pose", "px") for yaw in YAW_BANDS[:-1]]
     return pd.DataFrame.from_dict(rows, "index", columns=["faces", "pose", "px", *bands, "% open read shut"])
 
 
 def main(cases: Path, results: Path) -> None:
-    print(by_group(cases).round(2).to_string(), flush=True)
+    print(by_group(cases).astype(float).round(2).to_string(), flush=True)
     for name, text in ({"default": ""} | VARIANTS).items():
         folder = results / name
         folder.mkdir(parents=True, exist_ok=True)

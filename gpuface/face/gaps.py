@@ -14,6 +14,7 @@ FAR_EYE_DEG, NEAR_EYE_DEG, MOUTH_DEG = 45.0, 58.0, 70.0
 # Training shows far fewer hidden and shut eyes than open ones, so both are called below even odds.
 HIDDEN_EYE_LOGIT, SHUT_LOGIT = -2.5, -1.8
 UNREADABLE_EYE = 0.027  # expected error, a quarter of an open eye's gap: too dark, blurred or glaring to answer
+CLEAR_EYE, DOUBT_PER_ERROR = 0.016, 300.0  # expected error, and the logits lost for each unit beyond it
 EYES_DIFFER = 0.015  # usual difference between a face's two gaps
 OTHER_EYE_SHARE = 0.3  # in the evidence that an eye is shut; a clear wink outweighs it
 EYE_SCALE, MOUTH_SCALE = 0.05, 0.1  # the paper's N: the error, in interocular distances, that leaves little confidence
@@ -54,6 +55,8 @@ def _eye_gaps(gaps: Tensor, reading: Reading, seen: Tensor) -> Tensor:
     """(B, 2). Lids move together, so an unclear eye leans on the other. Shut ones, labelled a third open, go to 0."""
     variance, shut, other_seen = reading.error[:, :2].square(), reading.shut_logit[:, :2], seen.flip(1)
     gaps = gaps.lerp(gaps.flip(1), other_seen * variance / (variance.sum(1, keepdim=True) + EYES_DIFFER**2))
+    # Blur and dark skin in poor light must not pass for sleep: an unclear eye needs more evidence to be shut.
+    shut = shut - DOUBT_PER_ERROR * (reading.error[:, :2] - CLEAR_EYE).relu()
     shut = shut.lerp(shut.flip(1), other_seen * OTHER_EYE_SHARE)
     return gaps * (2 * (SHUT_LOGIT - shut)).sigmoid()
 
