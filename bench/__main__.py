@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -69,12 +70,18 @@ def scaling(scratch: Path, analyzer: Analyzer) -> None:
         report(f"{count} × {seconds} s", processes.run(clips, "--device", analyzer.device), count * seconds * FPS)
     clips = write_trips(scratch / "paper", 2, 40)
     report("paper, 2 × 40 s", processes.run(clips, "--config", "paper", "--device", analyzer.device), 80 * FPS)
-    print("What analysis adds to decoding, one thread")
+    large_frames(scratch, analyzer)
+
+
+def large_frames(scratch: Path, analyzer: Analyzer) -> None:
+    print("Decoding, and what analysis adds to it, per frame of a 2-minute clip on one thread")
     for size in ((480, 360), (1280, 720), (1920, 1080)):
-        clip = write_trips(scratch / str(size[1]), 1, 60, size) / "trip0.mp4"
-        whole = stages.best_time(lambda clip=clip: analyzer.video(clip), analyzer.device, 1)
-        alone = stages.best_time(lambda clip=clip: stages.decoding(clip), analyzer.device, 1)
-        print(f"  {f'{size[1]}p':40}{alone / 60 / FPS * 1e6:8.0f} µs + {(whole - alone) / 60 / FPS * 1e6:.0f} µs")
+        clip = write_trips(scratch / str(size[1]), 1, 120, size) / "trip0.mp4"
+        whole, alone = (
+            stages.best_time(partial(work, clip), analyzer.device, 2) / (120 * FPS) * 1e6
+            for work in (analyzer.video, stages.decoding)
+        )
+        print(f"  {f'{size[1]}p':40}{alone:8.0f} µs + {whole - alone:.0f} µs", flush=True)
 
 
 def main() -> None:
