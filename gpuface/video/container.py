@@ -3,7 +3,7 @@
 import os
 import stat
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import av
 from av.codec.hwaccel import HWAccel
@@ -21,8 +21,6 @@ FORMATS = (
     "mov,matroska,avi,mpegts,mpeg,asf,flv,ogg,mxf,nut,rm,wtv,dv,dhav,ifv,ivf,gif,yuv4mpegpipe,"
     "h264,hevc,h263,m4v,mpegvideo,vc1,obu,mjpeg,jpeg_pipe,mpjpeg,wav,mp3,aac,flac"
 )
-# PyAV 18 refuses tags that are not UTF-8 unless told. Later ones take them, and have no such option.
-_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 
 
@@ -53,7 +51,7 @@ def _open(path: Path, hwaccel: HWAccel | None, options: dict[str, str]) -> tuple
             str(path.absolute()),  # FFmpeg reads a relative name with a colon as a URL
             container_options=options | {"protocol_whitelist": "file", "format_whitelist": FORMATS},
             hwaccel=hwaccel,
-            **_ANY_TAGS,
+            metadata_errors="ignore",
         )
     except (av.FFmpegError, RuntimeError) as error:
         raise VideoError(f"NVDEC did not start: {error}" if hwaccel else _why_unreadable(path)) from None
