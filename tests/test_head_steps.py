@@ -78,7 +78,8 @@ def test_the_search_region_follows_the_measured_displacements():
 
 def seated(*people):
     times = np.concatenate([np.array(when, float) for _, when in people])
-    return Seating().extended(times, np.concatenate([[head] * len(when) for head, when in people]), least=2)
+    heads = np.concatenate([[head] * len(when) for head, when in people])
+    return Seating().extended(np.arange(400.0), Detections(times.astype(int), heads, np.ones(len(times))))
 
 
 @given(st.integers(4, 20))
@@ -93,4 +94,7 @@ def test_a_face_that_takes_over_for_long_is_a_second_driver():
     rows, seats = seating.around(np.array([10, 90, 150]))
     assert (rows.tolist(), seats[:, 0].tolist()) == ([0, 1, 2, 1], [300, 300, 120, 120])
     assert len(seated((DRIVER, [0, 20, 60, 100]), (PASSENGER, [40, 80])).seats) == 1
+
+
+def test_a_face_seen_once_is_no_driver():
     assert len(seated((DRIVER, [0])).seats) == 0

@@ -13,14 +13,14 @@ from gpuface.face.stage import FaceStage
 from gpuface.head import Detections, apart
 from gpuface.head.cluster import eliminate
 from gpuface.head.detect import Detector
-from gpuface.head.search import inside, search
-from gpuface.head.seating import SETTLED_S, Seating
+from gpuface.head.search import CERTAIN, inside, search
+from gpuface.head.seating import SAME_SEAT, SETTLED_S, Seating
 from gpuface.head.survey import Survey
 from gpuface.head.track import track
 from gpuface.video import Window
 
 # The probability of a face that a detection needs, and a head that goes on from a confirmed one.
-NEW_FACE, SAME_FACE = 0.8, 0.3
+NEW_FACE, SAME_FACE = 0.8, 0.55
 MOST_JUMP = 0.6  # by `apart`: Stage 2 may move a head this far, and farther is someone else
 SMALL_JUMP, SURE_POSE = 0.15, 0.7  # beyond either, a frame that skipped the consensus is doubtful
 FACELESS_S = 5.0  # the longest that a head is tracked from a confirmed face; a template may slip onto the seat
@@ -93,7 +93,7 @@ class Follower:
             return followed, steps
         index = _every(times, SLOW_SEARCH_S)
         everyone = search(window.pixels[index], self._detector, self._stage, survey.allowed)
-        wider = seating.extended(times[index][everyone.frame], everyone.head, least=2 if len(index) > 2 else 1)
+        wider = seating.extended(times[index], everyone)
         if not np.array_equal(wider.around(times)[1], seating.around(times)[1]):
             found = self._detect(window, wider, keys, settings.network)
         if settings.network and settings.viola_jones:
@@ -141,7 +141,10 @@ class Follower:
             estimate = self._stage.fit(window.pixels, index, heads)
             head = estimate.head.cpu().numpy()
             good = (head[:, 4] > least) & (apart(head, heads) < MOST_JUMP)
-            followed.add(index, estimate, head, good & seating.could_drive(head) if seating else good)
+            if seating:
+                seated = apart(head[:, None], seating.seats).min(1) < SAME_SEAT
+                good &= seating.could_drive(head) & (seated | (head[:, 4] > CERTAIN))
+            followed.add(index, estimate, head, good)
 
     def _shortcut(self, window: Window, followed: Followed, index: np.ndarray) -> np.ndarray:
         """The second pass alone, from the tracked place and the nearest face's tilt. Returns the frames left to do."""

@@ -12,6 +12,7 @@ from gpuface.head.seating import SAME_SEAT
 from gpuface.video.view import View
 
 LIKELY, SURE = 0.4, 0.9  # probability of a face, by the detector and by Stage 2
+CERTAIN = 0.99  # the same for a face where none is expected: away from the seat, or in a turned view
 SUPPORTED = 0.6  # without refinement: a head rest taken for a face has less than this share of the faces' support
 
 
@@ -35,14 +36,21 @@ def search(frames: Tensor, detector: Detector, stage: FaceStage, allowed: np.nda
         if not len(found.frame):
             continue
         finer = max(level - 1, 0)
-        estimate = stage.fit(pyramid[finer], found.frame, _enlarged(found.head, -finer))
-        if not stage.settings.refine:
-            found = found._replace(score=estimate.confidences[:, 0].cpu().numpy())
-        else:
-            head = estimate.head.cpu().numpy()
-            found = Detections(found.frame, _enlarged(head[:, :3], finer), head[:, 4]).at(head[:, 4] > SURE)
+        found = _judged(found._replace(head=_enlarged(found.head, -finer)), pyramid[finer], stage)
+        found = found._replace(head=_enlarged(found.head, finer))
         everyone = Detections.joined(everyone, found).distinct()
     return everyone.at(everyone.score > SUPPORTED * np.quantile(np.r_[everyone.score, 0], 0.9))
+
+
+def _judged(found: Detections, frames: Tensor, stage: FaceStage) -> Detections:
+    """Scored by Stage 2. What only looks like a face seldom does so in a mirror too."""
+    if not stage.settings.refine:
+        return found._replace(score=stage.fit(frames, found.frame, found.head).confidences[:, 0].cpu().numpy())
+    mirrored = found.head * (-1, 1, 1) + (frames.shape[2] - 1, 0, 0)
+    both = np.r_[found.frame, found.frame + len(frames)], np.r_[found.head, mirrored]
+    head, image = np.split(stage.fit(torch.cat([frames, frames.flip(2)]), *both).head.cpu().numpy(), 2)
+    score = np.minimum(head[:, 4], image[:, 4])
+    return Detections(found.frame, head[:, :3], score).at(score > SURE)
 
 
 def inside(heads: np.ndarray, allowed: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gpuface.head import apart
+from gpuface.head import Detections, apart
 
 SAME_SEAT = 0.6  # distances are by `apart`
 LEANING = 0.8  # a face this near the driver's seat, with nobody in that, is the driver
@@ -35,8 +35,9 @@ class Seating:
         large = heads[:, 2] > LEAST_SIZE * self.seats[:, 2].min(initial=np.inf)
         return large & (to_passenger > np.minimum(to_seat, SAME_SEAT))
 
-    def extended(self, times: np.ndarray, heads: np.ndarray, least: int) -> "Seating":
-        """With sightings (K,) of heads (K, 3) added. Known people keep their roles; a first driver needs `least`."""
+    def extended(self, frame_times: np.ndarray, found: Detections) -> "Seating":
+        """With the faces found in some frames added. Known people keep their roles."""
+        times, heads, least = frame_times[found.frame], found.head, 2 if len(frame_times) > 3 else 1
         seats, passengers = list(self.seats), list(self.passengers)
         seen: dict[float, int] = dict(zip(self.times, self.seat_numbers, strict=True))
         distances = apart(heads[:, None], np.r_[self.seats, self.passengers])

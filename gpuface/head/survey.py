@@ -11,11 +11,11 @@ from gpuface.config import Config
 from gpuface.face.stage import FaceStage
 from gpuface.head import BOX_INTEROCULARS
 from gpuface.head.detect import Detector
-from gpuface.head.search import search
+from gpuface.head.search import CERTAIN, search
 from gpuface.head.seating import Seating
 from gpuface.video import Video, View
 
-SAMPLE_EVERY_S, LEAST_SAMPLES, MOST_SAMPLES = 20.0, 6, 64
+SAMPLE_EVERY_S, LEAST_SAMPLES, MOST_SAMPLES = 20.0, 9, 64
 UNCONFIRMED_SAMPLES = 40  # Viola-Jones alone may find a driver in one frame of ten
 MOST_SAMPLE_BYTES = 128 << 20
 LEAST_INTEROCULAR = 25.0  # pixels; frames are halved as long as this much is left
@@ -50,7 +50,9 @@ def survey(video: Video, config: Config, detector: Detector, stage: FaceStage, d
         frames = torch.from_numpy(np.stack([view.apply(sample) for sample in samples])).to(device)
         allowed = _allowed(view, config)
         found = search(frames, detector, stage, allowed)
-        seating = Seating().extended(times[found.frame], found.head, least=2 if len(times) > 3 else 1)
+        if candidates and config.face.refine:  # a wrong turn loses the whole clip
+            found = found.at(found.score > CERTAIN)
+        seating = Seating().extended(times, found)
         candidates.append(Survey(view, seating, allowed))
         if len(seating.times) > len(times) / 2:
             break
