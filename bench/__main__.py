@@ -6,7 +6,6 @@ import os
 import subprocess
 import sys
 import tempfile
-from functools import partial
 from pathlib import Path
 
 import cv2
@@ -77,11 +76,8 @@ def large_frames(scratch: Path, analyzer: Analyzer) -> None:
     print("Decoding, and what analysis adds to it, per frame of a 2-minute clip on one thread")
     for size in ((480, 360), (1280, 720), (1920, 1080)):
         clip = write_trips(scratch / str(size[1]), 1, 120, size) / "trip0.mp4"
-        whole, alone = (
-            stages.best_time(partial(work, clip), analyzer.device, 2) / (120 * FPS) * 1e6
-            for work in (analyzer.video, stages.decoding)
-        )
-        print(f"  {f'{size[1]}p':40}{alone:8.0f} µs + {whole - alone:.0f} µs", flush=True)
+        decoding, added = (seconds / (120 * FPS) * 1e6 for seconds in stages.decoding_and_analysis(clip, analyzer))
+        print(f"  {f'{size[1]}p':40}{decoding:8.0f} µs + {added:.0f} µs", flush=True)
 
 
 def main() -> None:

@@ -37,6 +37,25 @@ def decoding(clip: Path) -> None:
             pass
 
 
+def decoding_and_analysis(clip: Path, analyzer: Analyzer) -> tuple[float, float]:
+    """Seconds inside the decoder and outside it. One run gives both, as the difference of two is mostly noise."""
+    spent = 0.0
+
+    def timed(start_s: float, stop_s: float) -> Iterator:
+        nonlocal spent
+        started = time.perf_counter()
+        for picture in pictures(start_s, stop_s):
+            spent += time.perf_counter() - started
+            yield picture
+            started = time.perf_counter()
+
+    begun = time.perf_counter()
+    with open_video(clip, device=analyzer.device) as video:
+        pictures, video.pictures = video.pictures, timed
+        list(analyzer.windows(video, analyzer.survey(video)))
+    return spent, time.perf_counter() - begun - spent
+
+
 @torch.inference_mode()
 def stage_times(analyzer: Analyzer) -> Iterator[tuple[str, float]]:
     """Name and seconds per frame, in batches of the device's size."""
