@@ -44,7 +44,8 @@ def survey(video: Video, config: Config, detector: Detector, stage: FaceStage, d
     count = count if config.head.network else max(count, UNCONFIRMED_SAMPLES)
     count = max(min(int(count), MOST_SAMPLE_BYTES // (video.info.width * video.info.height)), 2)
     stamps, samples = zip(*video.sample(count), strict=True)
-    times, candidates = np.array(stamps), []
+    times = np.array(stamps)
+    candidates: list[Survey] = []
     for turn in (0, 90, 270, 180) if config.view.turn == "auto" else (config.view.turn,):
         view = replace(whole, turn=turn)
         frames = torch.from_numpy(np.stack([view.apply(sample) for sample in samples])).to(device)
