@@ -75,7 +75,7 @@ def test_one_long_clip_is_shared_out_and_gives_the_same_bytes(clips, out):
 
 def test_sharing_analyses_no_window_twice(clips, out):
     run(make_clip(clips / "slow.mp4", 2400), out, workers=3)
-    assert sorted(what for _, _, what in notes(clips)) == sorted(["survey", *(f"window{n}" for n in range(12))])
+    assert sorted(what for _, _, what in notes(clips)) == sorted(["survey", *(f"window{n}" for n in range(6))])
 
 
 def test_no_more_workers_start_than_there_is_work_for(clips, out, monkeypatch):

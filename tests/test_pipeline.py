@@ -145,7 +145,7 @@ def test_the_torch_definitions_give_the_same_table(demo_frames):
 
 def test_each_step_of_stage_1_can_be_seen(analyzer):
     steps = analyzer.head_steps(DEMO_CLIP)
-    assert 50 <= len(steps["elimination"]) <= len(steps["detection"]) < 150
+    assert 38 <= len(steps["elimination"]) <= len(steps["detection"]) < 150
     assert steps["tracking"][:, 0].tolist() == list(range(300))
 
 
@@ -205,7 +205,10 @@ def test_patches_give_what_whole_frames_do_even_at_an_edge(by_patches, demo_fram
 def test_parts_cover_the_clip_and_end_where_windows_do(duration_s, fps, count):
     info = VideoInfo(480, 360, fps, duration_s, None, "pyav", "", seekable=True)
     parts = plan_parts(info, count)
-    assert 1 <= len(parts) <= count
+    lengths = [part.stop_s - part.start_s for part in parts[:-1]]
+    assert lengths == sorted(lengths, reverse=True)
+    assert max(lengths, default=0) <= duration_s / count + 1.5 * window_seconds(info)
+    assert len(parts) <= count * (1 + math.log(1 + duration_s))
     assert [0, *(part.stop_s for part in parts)] == [*(part.start_s for part in parts), math.inf]
     assert all(
         part.start_s < min(part.stop_s, duration_s) and not part.start_s % window_seconds(info) for part in parts

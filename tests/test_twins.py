@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from gpuface.core.config import load_config
 from gpuface.core.crop import CROP, FIRST_INTEROCULAR, placement_at, warp
 from gpuface.core.eight_bit import to_eight_bit
 from gpuface.core.layers import Convolution, Linear
@@ -18,9 +19,12 @@ from gpuface.core.twins import definitions_only
 from gpuface.face import words
 from gpuface.face.consensus import Consensus, agree
 from gpuface.face.openness import ExemplarGaps, nearest_patches
+from gpuface.face.runner import FaceModel
 from gpuface.face.sift import cells_around, descriptors, even_contrast, gradient_cells, kornia_sift
 from gpuface.face.words import nearest_words
+from gpuface.head.network import FaceFinder
 from gpuface.head.track import correlations
+from gpuface.training.ranges import Ranges
 
 seeds = st.integers(0, 2**31)
 
@@ -63,7 +67,7 @@ def test_a_broken_placement_reads_nothing_outside_the_frames():
         assert not crops.any()
 
 
-@pytest.mark.parametrize("every", [1, 2])
+@pytest.mark.parametrize("every", [1, 2, 3])
 def test_descriptors_are_kornias(crops, every):
     expected = kornia_sift(crops.device)(crops[:4, None])[..., ::every, ::every].flatten(2).mT
     torch.testing.assert_close(descriptors(gradient_cells(crops[:4]), every), expected, atol=1e-3, rtol=0)
@@ -77,7 +81,7 @@ def test_cells_agree(seed):
     torch.testing.assert_close(*both(cells_around, cells, 140 * noise(seed, 2, 9, 2) - 70), atol=0.02, rtol=1e-3)
 
 
-@pytest.mark.parametrize("every", [1, 2])
+@pytest.mark.parametrize("every", [1, 2, 3])
 @pytest.mark.parametrize("by_faiss", [True, False])
 def test_words_agree(crops, model, monkeypatch, every, by_faiss):
     monkeypatch.setattr(words, "faiss_reaches", lambda device: by_faiss)
@@ -86,7 +90,7 @@ def test_words_agree(crops, model, monkeypatch, every, by_faiss):
     assert len(found.unique()) > 200
 
 
-@pytest.mark.parametrize(("hypotheses", "top", "every"), [(512, 100, 1), (128, 25, 2)])
+@pytest.mark.parametrize(("hypotheses", "top", "every"), [(512, 100, 1), (128, 25, 2), (64, 15, 3)])
 def test_consensus_agrees_given_the_same_words(crops, model, hypotheses, top, every):
     step = Consensus(model.tensors, hypotheses, top)
     found_words = nearest_words(gradient_cells(crops), step.vocabulary, every)
@@ -113,15 +117,38 @@ def test_correlations_agree(seed, reach):
     assert found[:, 0, -1].tolist() == pytest.approx([1, 1, 0], abs=1e-3)
 
 
-@given(seeds, st.integers(16, 50), st.integers(3, 9))
-def test_eight_bit_layers_give_each_row_what_floats_do_at_any_scale(seed, channels, side):
-    maps = nn.Sequential(Convolution(8, channels, 3, pad=False), Convolution(channels, 17, 3, stride=2))
-    network = nn.ModuleList([maps, nn.Sequential(Linear(400, 300), Linear(300, 5, last=True))]).requires_grad_(False)
-    for parameter in network.parameters():
-        parameter.copy_((noise(seed, *parameter.shape) - 0.45) / parameter.shape[-1] ** 0.5)
-    rounded = copy.deepcopy(network)
-    to_eight_bit(rounded)
-    for exact, fast, shape in zip(network, rounded, ((side, side, 8), (2, 400)), strict=True):
-        features = torch.stack([scale * (noise(seed + 1, *shape) - 0.3) for scale in (0, 0.01, 1, 1000)])
-        for found, expected in zip(fast(features), exact(features), strict=True):
-            assert (found - expected).abs().max() <= 0.03 * expected.abs().max()
+def in_eight_bits(layers, features):
+    """The sequence with random weights, and its copy in 8 bits for the ranges that these features give."""
+    network = nn.Sequential(*layers).requires_grad_(False)
+    for number, layer in enumerate(network):
+        layer.name = str(number)
+        for parameter in layer.parameters():
+            parameter.copy_((noise(number, *parameter.shape) - 0.45) / parameter.shape[-1] ** 0.5)
+    rounded, ranges = copy.deepcopy(network), Ranges()
+    ranges.watch(network)
+    network(features)
+    to_eight_bit(rounded, ranges)
+    return network, rounded
+
+
+@given(seeds, st.integers(1, 50), st.integers(3, 9), st.booleans(), st.sampled_from([0, -0.3]), st.floats(1, 100))
+def test_eight_bit_layers_give_what_floats_do_whatever_else_is_in_the_batch(seed, channels, side, pad, low, scale):
+    maps = [Convolution(8, channels, 3, pad=pad), Convolution(channels, 17, 3, stride=2)]
+    for layers, shape in ((maps, (side, side, 8)), ([Linear(400, 300), Linear(300, 5, last=True)], (2, 400))):
+        features = scale * (noise(seed, 4, *shape) + low)
+        exact, fast = in_eight_bits(layers, features)
+        expected = exact(features)
+        assert (fast(features) - expected).abs().max() <= 0.04 * expected.abs().max() + 0.002 * scale
+        torch.testing.assert_close(fast(features[:1]), fast(features)[:1], atol=1e-5 * scale, rtol=0)
+
+
+def test_a_network_without_ranges_stays_in_floats():
+    network = nn.Sequential(Convolution(8, 16, 3))
+    to_eight_bit(network, {})
+    assert isinstance(network[0], Convolution)
+
+
+def test_the_shipped_model_has_a_range_for_each_hidden_layer(model):
+    hidden = {key.removesuffix(".bias") for key in model.tensors if key.endswith(".bias")} - set(model.part("ranges"))
+    networks = nn.ModuleList([FaceModel(model, load_config().face), model.fill(FaceFinder(), "finder")])
+    assert hidden == {layer.name for layer in networks.modules() if isinstance(layer, Linear) and layer.last}

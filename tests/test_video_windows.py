@@ -106,27 +106,28 @@ def test_windows_lie_on_the_grid_with_their_margins(clips):
         (numbers[0], numbers[core][0], numbers[core][-1], numbers[-1])
         for numbers, _, core in all_windows(clips["steady"])
     ]
-    assert spans == [(0, 0, 99, 104), (95, 100, 199, 204), (195, 200, 299, 304), (295, 300, 329, 329)]
+    assert spans == [(0, 0, 199, 204), (195, 200, 329, 329)]
 
 
 @pytest.mark.parametrize("name", ["steady", "gap", "burst"])
-@pytest.mark.parametrize("capacity", [6, 60, 1200])
+@pytest.mark.parametrize("capacity", [8, 60, 1200])
 @pytest.mark.parametrize("margin_s", [0, 1.0, 30])
 def test_cores_hold_each_frame_once_however_the_clip_is_cut(clips, monkeypatch, name, capacity, margin_s):
     monkeypatch.setattr(windowing, "MAX_FRAMES", capacity)
     whole = all_windows(clips[name], margin_s=margin_s)
     with open_video(clips[name]) as video:
         times = [time_s for time_s, _ in video.frames()]
+        cuts = window_seconds(video.info) * np.arange(1, 5)
     assert [number for numbers, _, core in whole for number in numbers[core]] == list(range(len(times)))
     assert all(found == [times[number] for number in numbers] for numbers, found, _ in whole)
     assert max(len(numbers) for numbers, _, _ in whole) <= capacity
-    assert all_windows(clips[name], [20, 40, 60, 80], margin_s) == whole
+    assert all_windows(clips[name], cuts, margin_s) == whole
 
 
 def test_windows_are_shorter_at_high_rates(clips):
     with open_video(clips["steady"]) as video:
-        lengths = [window_seconds(replace(video.info, fps=fps)) for fps in (0.1, 30, 60, 240, 90_000)]
-    assert lengths == [20, 20, 10, 2.5, 1.25]
+        lengths = [window_seconds(replace(video.info, fps=fps)) for fps in (0.1, 15, 30, 60, 240, 90_000)]
+    assert lengths == [40, 40, 20, 10, 2.5, 1.25]
 
 
 @pytest.fixture

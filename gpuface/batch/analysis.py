@@ -74,7 +74,7 @@ class Analysis:
         with self.analyzer.open(job.source, self._setup.decoder, job.fps) as video:
             survey = self.analyzer.survey(video)
             # A pose model reads the clip from its start.
-            parts = plan_parts(video.info, 1 if self._pose_model else task.max_parts)
+            parts = plan_parts(video.info, 1 if self._pose_model else task.shares)
             if len(parts) > 1:
                 plans = [pickle.dumps((survey, part)) for part in parts]
                 return Parts([AnalysePart(job, number, plan) for number, plan in enumerate(plans)])

@@ -8,9 +8,11 @@ import signal
 import sys
 import time
 from dataclasses import replace
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from gpuface.batch.tasks import Advanced, Failed, Result, Setup, Task
+from gpuface.core.imports import as_if_missing
 
 if TYPE_CHECKING:
     from gpuface.batch.analysis import Analysis, Steps
@@ -41,6 +43,9 @@ def import_libraries(analyzer_name: str, parent_id: int) -> None:
     from gpuface.core.tables import do_without_pandas
 
     do_without_pandas()
+    if "numba" in sys.modules:
+        with as_if_missing("scipy.linalg"):  # it looks there for a BLAS that no kernel needs, which takes 0.1 s
+            import_module("numba.np.arraymath")
 
 
 def load_model(analyzer_name: str, setup: Setup, place: Any) -> None:
@@ -49,7 +54,7 @@ def load_model(analyzer_name: str, setup: Setup, place: Any) -> None:
     global _analysis
     _analysis = Analysis(pkgutil.resolve_name(analyzer_name)(setup.config, place), setup)
     gc.freeze()
-    gc.set_threshold(100_000)  # the same goes for Numba, which the first clip imports
+    gc.set_threshold(100_000)  # the same goes for the kernels, which the first clip loads
     gc.enable()
 
 

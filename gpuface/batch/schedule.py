@@ -27,7 +27,7 @@ from gpuface.store.locks import BusyError
 from gpuface.store.recipe import Source
 
 RECHECK_S = 0.5
-TASKS_PER_WORKER = 2  # that the work left is cut into, so that all workers end at about the same time
+TASKS_PER_WORKER = 2  # at least, that the work left is cut into
 
 
 @dataclass
@@ -106,9 +106,9 @@ class Scheduler:
         job = Job(claim.place.name, Path(source.path), source.fps, claim.draft, claim.settings, claim.work.corrections)
         self._open[job.name] = _OpenClip(claim)
         self._reporter.began(job.name, source.size)
-        self._queue.append(FindEvents(job, claim.table) if claim.table else AnalyseClip(job, self._max_parts(source)))
+        self._queue.append(FindEvents(job, claim.table) if claim.table else AnalyseClip(job, self._shares(source)))
 
-    def _max_parts(self, source: Source) -> int:
+    def _shares(self, source: Source) -> int:
         """Only a clip that is a large share of the work left is cut."""
         if self._pool.size < 2:
             return 1

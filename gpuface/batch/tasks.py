@@ -52,7 +52,7 @@ class AnalyseClip:
     """Gives `Parts` if the clip can be cut, and otherwise does all of it."""
 
     job: Job
-    max_parts: int
+    shares: int
 
 
 @dataclass(frozen=True)

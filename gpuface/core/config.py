@@ -60,7 +60,7 @@ class FaceSettings(Section):
     fit_every_s: Annotated[float, Field(ge=0, le=0.25)] = 0
     consensus: bool
     consensus_every: Annotated[int, Field(ge=1, le=30)]
-    descriptor_every: Literal[1, 2] = 1
+    descriptor_every: Literal[1, 2, 3] = 1
     hypotheses: Annotated[int, Field(ge=16, le=4096)]
     top: Annotated[int, Field(ge=1, le=256)]
     yaw_factor: PositiveFloat

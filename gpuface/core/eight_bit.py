@@ -1,156 +1,123 @@
-"""Networks in 8-bit integers on x86 processors, through the oneDNN inside torch: two to four times as fast.
+"""Networks in 8-bit integers on x86 processors, through the oneDNN inside torch: two to five times as fast.
 
-Weights are rounded as the model loads. Each picture's features are scaled to their own range at every layer, so there
-is nothing to calibrate, nothing is clipped, and no face's result depends on the others in its batch.
+The model file holds the range of each layer's inputs, and weights are rounded as it loads. Features stay in 8 bits
+from one layer to the next. The ranges are fixed, so no face's result depends on the others in its batch.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gpuface.core.kernels import inline, kernel
+from gpuface.core.kernels import kernel
 from gpuface.core.layers import Convolution, Linear
-from gpuface.core.simd import LANES, lane_max, lane_min, load, maximum, minimum, splat, store
 
 # AVX2 adds two products of a feature and a weight in 16 bits, which these keep from overflowing.
-MAX_FEATURE, MAX_WEIGHT = 255, 64
-MIN_LINEAR_WEIGHTS = 50_000  # a smaller layer is as fast in floats
+MAX_LEVEL, MAX_WEIGHT = 255, 64
+MIN_LINEAR_WEIGHTS = 50_000  # fewer are as fast in floats
 MAX_PACKINGS, USUAL_BATCH = 32, 64
 UNSCALED = (1.0, 0)  # oneDNN's scale and zero point
-AS_FLOATS: tuple[object, ...] = (*UNSCALED, torch.float32, "none", [], "")  # its output, with no activation
 
 
-class Rounded(NamedTuple):
-    """Features, as levels × step + lowest."""
+class Scale(NamedTuple):
+    """A feature is (level - zero) × step."""
 
-    levels: Tensor  # uint8 (B, ..., channels)
-    step: np.ndarray  # (B,)
-    lowest: np.ndarray  # (B,)
+    step: float
+    zero: int
+
+    @classmethod
+    def of(cls, extremes: Tensor) -> "Scale":
+        """From the lowest and the highest feature (2,)."""
+        lowest, highest = extremes.tolist()
+        step = max(highest - min(lowest, 0), 1e-6) / MAX_LEVEL
+        return cls(step, round(max(-lowest, 0) / step))
 
 
-def to_eight_bit(network: nn.Module) -> None:
-    """In place, for a network whose weights are final. Where oneDNN has no fast kernels, it stays as it is."""
+def to_eight_bit(network: nn.Module, ranges: dict[str, Tensor]) -> None:
+    """In place, given `ranges` by the layers' names. Without them, or where oneDNN is slow, it stays as it is."""
     if not torch.backends.mkldnn.is_available() or not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
         return
     for sequence in [module for module in network.modules() if isinstance(module, nn.Sequential)]:
-        previous = None
-        for number, layer in enumerate(list(sequence)):
-            if isinstance(layer, Linear) and _gains(layer, previous):
-                sequence[number] = EightBitLayer(layer)
-                if number and isinstance(feeder := sequence[number - 1], EightBitLayer):
-                    feeder.rounds_outputs = True
-            previous = layer
+        layers = [layer for layer in sequence if isinstance(layer, Linear) and not layer.last]
+        if all(layer.name in ranges for layer in layers) and _gains(layers):
+            sequence[0] = EightBitLayers(layers, [Scale.of(ranges[layer.name]) for layer in layers])
+            del sequence[1 : len(layers)]
 
 
-def _gains(layer: Linear, previous: nn.Module | None) -> bool:
-    if layer.last or len(layer.bias) < LANES:
-        return False
-    if not isinstance(layer, Convolution):
-        return layer.weight.numel() >= MIN_LINEAR_WEIGHTS
-    # Padding is level 0, which stands for zero only if no feature is negative.
-    rectified = isinstance(previous, Linear) and not previous.last
-    return layer.inputs >= 8 and (rectified or not layer.padding)
+def _gains(layers: list[Linear]) -> bool:
+    weights = sum(layer.weight.numel() for layer in layers)
+    return weights >= MIN_LINEAR_WEIGHTS or any(isinstance(layer, Convolution) for layer in layers)
 
 
-class EightBitLayer(nn.Module):
-    """Does what a rectified `Linear` or `Convolution` does."""
+class EightBitLayers(nn.Module):
+    """Does what a run of rectified layers does."""
 
-    def __init__(self, layer: Linear) -> None:
+    def __init__(self, layers: list[Linear], scales: list[Scale]) -> None:
         super().__init__()
-        self.rounds_outputs = False  # for a next layer of this kind, while they are in the cache
-        weight = layer.filters() if isinstance(layer, Convolution) else layer.weight
-        scales = weight.flatten(1).abs().amax(1).clamp_min(1e-12) / MAX_WEIGHT
-        self._levels = (weight.transpose(0, -1) / scales).transpose(0, -1).round().to(torch.int8).contiguous()
-        self._scales = (scales, torch.zeros(len(scales), dtype=torch.long))  # and zero points
+        self._scale = scales[0]
+        self._layers = list(map(_Layer, layers, scales, [*scales[1:], None]))
+        # oneDNN pads with level 0, which stands for zero only if no feature is negative.
+        self._padding = layers[0].padding if isinstance(layers[0], Convolution) and self._scale.zero else 0
+
+    def forward(self, features: Tensor) -> Tensor:
+        levels = torch.from_numpy(_levels(features.flatten().numpy(), *self._scale)).view(features.shape)
+        if self._padding:
+            levels = F.pad(levels, (0, 0, *4 * [self._padding]), value=self._scale.zero)
+        is_grid = levels.ndim == 4
+        outputs = levels.permute(0, 3, 1, 2) if is_grid else levels
+        for layer in self._layers:
+            outputs = layer(outputs)
+        return outputs.permute(0, 2, 3, 1) if is_grid else outputs
+
+
+class _Layer:
+    """From levels to the next layer's levels or, if there is none, to floats."""
+
+    def __init__(self, layer: Linear, inputs: Scale, outputs: Scale | None) -> None:
+        weight = inputs.step * (layer.filters() if isinstance(layer, Convolution) else layer.weight)
+        steps = weight.flatten(1).abs().amax(1).clamp_min(1e-12) / MAX_WEIGHT
+        levels = (weight.flatten(1) / steps[:, None]).round()
+        bias = layer.bias - inputs.zero * steps * levels.sum(1)
+        if outputs:
+            steps, bias = steps / outputs.step, bias / outputs.step
+
+        self._levels, self._steps = levels.view(weight.shape).to(torch.int8), steps
         self._packed: dict[torch.Size, Tensor] = {}
-        self._geometry: tuple[list[int], list[int], list[int], int] | None = None
+        self._product = torch.ops.onednn.qlinear_pointwise.default
+        self._geometry: tuple[object, ...] = ()
         if isinstance(layer, Convolution):
-            self._geometry = ([layer.stride] * 2, [layer.padding] * 2, [1, 1], 1)  # then dilation and groups
-        # Twice over, so that sixteen lanes can start at any channel.
-        self._weight_sums = layer.weight.sum(1).repeat(2).numpy()
-        self._bias = layer.bias.repeat(2).numpy()
+            padding = 0 if inputs.zero else layer.padding
+            self._product = torch.ops.onednn.qconv_pointwise.default
+            self._geometry = ([layer.stride] * 2, [padding] * 2, [1, 1], 1)  # then dilation and groups
+        zero_points = torch.zeros(len(steps), dtype=torch.long)
+        output_type = None if outputs else torch.float32
+        self._settings = (steps, zero_points, bias, *self._geometry, *UNSCALED, output_type, "relu", [], "")
 
-    def forward(self, features: Tensor | Rounded) -> Tensor | Rounded:
-        if isinstance(features, Tensor):
-            levels, step, lowest = _rounded(features.reshape(len(features), -1).contiguous().numpy())
-            features = Rounded(torch.from_numpy(levels).view(features.shape), step, lowest)
-        sums = self._products(features.levels).contiguous()
-        rows = sums.view(len(sums), -1).numpy()
-        levels, step = _finish(rows, features.step, features.lowest, self._weight_sums, self._bias, self.rounds_outputs)
-        if not self.rounds_outputs:
-            return sums
-        return Rounded(torch.from_numpy(levels).view(sums.shape), step, np.zeros_like(step))
+    def __call__(self, levels: Tensor) -> Tensor:
+        return self._product(levels, *UNSCALED, self._packed_for(levels.shape[1:]), *self._settings)
 
-    def _products(self, levels: Tensor) -> Tensor:
-        """The weights times the levels, as floats."""
-        if self._geometry is None:
-            weights = (self._packed_for(levels), *self._scales, None)
-            return torch.ops.onednn.qlinear_pointwise(levels, *UNSCALED, *weights, *AS_FLOATS)
-        channels_first = levels.permute(0, 3, 1, 2)
-        weights = (self._packed_for(channels_first), *self._scales, None)
-        sums = torch.ops.onednn.qconv_pointwise(channels_first, *UNSCALED, *weights, *self._geometry, *AS_FLOATS)
-        return sums.permute(0, 2, 3, 1)
-
-    def _packed_for(self, levels: Tensor) -> Tensor:
+    def _packed_for(self, shape: torch.Size) -> Tensor:
         """oneDNN's layout of filters depends on the picture's size. Given another, it would reorder them every time."""
-        shape = levels.shape[1:]
         if shape not in self._packed:
             if len(self._packed) == MAX_PACKINGS:
                 self._packed.clear()
-            if self._geometry is None:
-                packed = torch.ops.onednn.qlinear_prepack(self._levels, None)
+            if self._geometry:
+                settings = (self._steps, *UNSCALED, *self._geometry, [USUAL_BATCH, *shape])
+                self._packed[shape] = torch.ops.onednn.qconv_prepack(self._levels, *settings)
             else:
-                packed = torch.ops.onednn.qconv_prepack(
-                    self._levels, self._scales[0], *UNSCALED, *self._geometry, [USUAL_BATCH, *shape]
-                )
-            self._packed[shape] = packed
+                self._packed[shape] = torch.ops.onednn.qlinear_prepack(self._levels, None)
         return self._packed[shape]
 
 
-@inline
-def _round_row(row: np.ndarray, lowest: np.float32, highest: np.float32, levels: np.ndarray) -> np.float32:
-    step = np.maximum(highest - lowest, np.float32(1e-12)) / np.float32(MAX_FEATURE)
-    gain = np.float32(1) / step
-    offset = np.float32(0.5) - lowest * gain
-    for at in range(len(row)):
-        levels[at] = np.int32(row[at] * gain + offset)
-    return step
-
-
 @kernel
-def _rounded(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """float32 (B, N) with N >= 16 -> the fields of `Rounded`."""
-    count, width = rows.shape
-    levels, step, lowest = np.empty(rows.shape, np.uint8), np.empty(count, np.float32), np.empty(count, np.float32)
-    for row in range(count):
-        low = high = splat(0)
-        for at in range(0, width, LANES):
-            values = load(rows, row * width + min(at, width - LANES))
-            low, high = minimum(values, low), maximum(values, high)
-        lowest[row] = lane_min(low)
-        step[row] = _round_row(rows[row], lowest[row], lane_max(high), levels[row])
-    return levels, step, lowest
-
-
-@kernel
-def _finish(
-    sums: np.ndarray, step: np.ndarray, lowest: np.ndarray, weight_sums: np.ndarray, bias: np.ndarray, rounds: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Scales, shifts and rectifies sums (B, places × channels) in place. If asked, also gives their levels and step."""
-    count, width = sums.shape
-    channels = len(bias) // 2
-    levels, new_step = np.empty((count if rounds else 0, width), np.uint8), np.empty(count, np.float32)
-    for row in range(count):
-        shift = bias + lowest[row] * weight_sums
-        scale, start, channel, high = splat(step[row]), row * width, 0, splat(0)
-        # The last sixteen may overlap those before them, so they are read first.
-        last = load(sums, start + width - LANES) * scale + load(shift, (width - LANES) % channels)
-        for at in range(start, start + width - LANES, LANES):
-            high = maximum(store(sums, at, maximum(load(sums, at) * scale + load(shift, channel), 0)), high)
-            channel = channel + LANES - channels if channel + LANES >= channels else channel + LANES
-        high = maximum(store(sums, start + width - LANES, maximum(last, 0)), high)
-        if rounds:
-            new_step[row] = _round_row(sums[row], np.float32(0), lane_max(high), levels[row])
-    return levels, new_step
+def _levels(features: np.ndarray, step: float, zero: int) -> np.ndarray:
+    """float32 (N,) -> uint8 in one pass, where torch needs four. NaN becomes 0."""
+    levels = np.empty(len(features), np.uint8)
+    gain, offset = np.float32(1 / step), np.float32(zero + 0.5)
+    for at in range(len(features)):
+        level = features[at] * gain + offset
+        level = level if level > 0 else np.float32(0)
+        levels[at] = np.int32(level if level < MAX_LEVEL else np.float32(MAX_LEVEL))
+    return levels

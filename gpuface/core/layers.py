@@ -11,6 +11,7 @@ class Linear(nn.Module):
     def __init__(self, inputs: int, outputs: int, last: bool = False) -> None:
         super().__init__()
         self.last = last
+        self.name = ""  # in the model file that filled it
         self.weight = nn.Parameter(torch.empty(outputs, inputs))
         self.bias = nn.Parameter(torch.empty(outputs))
 

@@ -12,7 +12,7 @@ from gpuface.core.weights import Arrays, read_weights, write_weights
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-FORMAT_VERSION = 2  # 1 has no `eye_reader`, and so no gaze
+FORMAT_VERSION = 2  # 1 has no `eye_reader`, and so no gaze; nor `ranges`, so it runs in floats
 MAX_MODEL_BYTES = 256 << 20
 
 Network = TypeVar("Network", bound="nn.Module")
@@ -33,7 +33,12 @@ class Model:
         return {key.removeprefix(prefix): value for key, value in self.tensors.items() if key.startswith(prefix)}
 
     def fill(self, network: Network, name: str) -> Network:
+        from gpuface.core.layers import Linear
+
         network.load_state_dict(self.part(name))
+        for path, layer in network.named_modules(prefix=name):
+            if isinstance(layer, Linear):
+                layer.name = path
         return network.requires_grad_(False)
 
 

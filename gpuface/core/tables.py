@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +14,7 @@ from gpuface.core.columns import FRAME_COLUMNS, HEAD_SOURCES, Columns
 from gpuface.core.errors import GpufaceError
 from gpuface.core.files import atomic_path
 from gpuface.core.formats import FORMAT_VERSION, PROVENANCE_SUFFIX, check_version
+from gpuface.core.imports import as_if_missing
 from gpuface.core.sheets import protect_text, restore_text
 from gpuface.core.version import VERSION
 
@@ -33,18 +33,8 @@ _CSV_TYPES = dict.fromkeys(FRAME_COLUMNS, pa.float32()) | {
 
 def do_without_pandas() -> None:
     """For a process of gpuface's own. Arrow looks for pandas once, at its first array, and takes 0.3 s to import it."""
-    sys.meta_path.insert(0, _NoPandas)
-    try:
+    with as_if_missing("pandas"):
         pa.array([])
-    finally:
-        sys.meta_path.remove(_NoPandas)
-
-
-class _NoPandas:
-    @staticmethod
-    def find_spec(name: str, *_: object) -> None:
-        if name == "pandas":
-            raise ImportError(name)
 
 
 def provenance(config: "Config", model_hash: str) -> dict[str, Any]:

@@ -43,6 +43,12 @@ def _concatenate(first: Array, *others: Array) -> Array:
     return first.followed_by(*others) if isinstance(first, Rows) else np.concatenate([first, *others])
 
 
+def extents(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The top left and the bottom right corner (N, 2) of each row's points (N, P, 2)."""
+    by_point = np.ascontiguousarray(points.transpose(1, 2, 0))  # NumPy is ten times as slow across a middle axis
+    return by_point.min(0).T, by_point.max(0).T
+
+
 def _unknown(*shape: int) -> np.ndarray:
     return np.full(shape, np.nan, np.float32)
 

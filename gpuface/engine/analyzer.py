@@ -58,7 +58,7 @@ class Analyzer:
         # Stage 1 runs where the pixels are.
         self.detector = Detector(model, self.config.head, CPU)
         if self.detector.finder:
-            tune_for_cpu(self.detector.finder, self.config)
+            tune_for_cpu(self.detector.finder, model, self.config)
         self._followers = {CPU: Follower(self.config, self.detector, self.stage)}
         if self.device != CPU:
             on_gpu = Detector(model, self.config.head, self.device)

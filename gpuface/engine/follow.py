@@ -4,7 +4,13 @@ import numpy as np
 
 from gpuface.core.config import Config
 from gpuface.core.types import Heads
-from gpuface.engine.followed import MIN_NEW_PROBABILITY, MIN_TRACKED_PROBABILITY, Followed, confirmed_faces
+from gpuface.engine.followed import (
+    MIN_NEW_PROBABILITY,
+    MIN_TRACKED_PROBABILITY,
+    Followed,
+    confirmed_faces,
+    refitted_faces,
+)
 from gpuface.engine.locate import Locator, Steps
 from gpuface.engine.survey import Survey
 from gpuface.face.stage import FaceStage
@@ -12,10 +18,9 @@ from gpuface.head.detect import Detector
 from gpuface.head.track import MAX_STEP_S
 from gpuface.video import Window
 
-MAX_REFIT_JUMP = 0.15  # a frame that skipped the consensus is doubtful beyond this
-MIN_REFIT_CONFIDENCE = 0.7  # or with less confidence in its pose
 NEAR_PROFILE = 0.7  # sine of the turn
 TURN_AWAY_S = 0.5  # how long a head takes from there to face away
+TURNED_OUTWARD, TURNED_UPWARD = 0.25, 0.2  # head sizes by which its box has then moved
 MAX_RETRIES = 10  # frames in a row
 
 
@@ -54,12 +59,7 @@ class Follower:
         frames_away = np.abs(index - followed.nearest_face(index))  # a detected frame has had the consensus
         is_due = (frames_away >= every) & (frames_away % every == 0)
         due, index = index[is_due], index[~is_due]
-        nearest = followed.faces[followed.nearest_face(index)]
-        guesses = Heads(followed.heads.centre[index], nearest.heads.size)
-        faces = self._stage.refit(window.pixels, index, guesses, nearest.tilt)
-        is_face = faces.probability > MIN_NEW_PROBABILITY
-        stayed_close = faces.heads.distance_to(guesses) < MAX_REFIT_JUMP
-        sure = is_face & stayed_close & (faces.pose_confidence > MIN_REFIT_CONFIDENCE)
+        faces, sure = refitted_faces(self._stage, window, followed, index, followed.heads[index])
         followed.add(index[sure], faces[sure])
         # Where the head is turned away, its return is found by going on from the next face.
         doubtful = ~sure & (faces.probability > MIN_TRACKED_PROBABILITY)
@@ -88,9 +88,10 @@ class Follower:
         followed.heads[faceless] = Heads.unknown(len(faceless))
         followed.confidence[faceless] = np.nan
         self._locator.track(window, followed)
-        # The template stays on the side of a head that turns on past profile, while its face is at the edge.
+        # On a head that turns on past profile, the template stays on the jaw and neck. The face is out at the edge.
         nearest = followed.nearest_face(faceless)
         facing = followed.faces.facing_right[nearest]
         side = np.where(np.abs(facing) > NEAR_PROFILE, np.sign(facing), 0)
         turned = np.minimum(np.abs(window.times[faceless] - window.times[nearest]) / TURN_AWAY_S, 1)
-        followed.heads.centre[faceless, 0] += turned * side * followed.heads.size[faceless] / 4
+        shift = np.c_[side * TURNED_OUTWARD, -np.abs(side) * TURNED_UPWARD]
+        followed.heads.centre[faceless] += shift * (turned * followed.heads.size[faceless])[:, None]

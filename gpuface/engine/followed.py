@@ -1,4 +1,4 @@
-"""What is known of the driver in a window, and the test by which a face joins it."""
+"""What is known of the driver in a window, and the tests by which a face joins it."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -12,6 +12,8 @@ from gpuface.video import Window
 MIN_NEW_PROBABILITY = 0.8  # of a face, for a detection
 MIN_TRACKED_PROBABILITY = 0.55  # for a head that goes on from a confirmed one
 MAX_JUMP = 0.6  # head sizes by which Stage 2 may move a head; farther is someone else
+MAX_REFIT_JUMP = 0.15  # a frame that skipped the consensus is doubtful beyond this
+MIN_REFIT_CONFIDENCE = 0.7  # or with less confidence in its pose
 
 
 @dataclass
@@ -53,3 +55,15 @@ def confirmed_faces(
     stayed_close = faces.heads.distance_to(guesses) < MAX_JUMP
     accepted = is_face & stayed_close
     return index[accepted], faces[accepted]
+
+
+def refitted_faces(
+    stage: FaceStage, window: Window, followed: Followed, index: np.ndarray, places: Heads
+) -> tuple[Faces, np.ndarray]:
+    """By the second pass alone, from the nearest face's size and tilt. Also says which of them are beyond doubt."""
+    nearest = followed.faces[followed.nearest_face(index)]
+    guesses = Heads(places.centre, nearest.heads.size)
+    faces = stage.refit(window.pixels, index, guesses, nearest.tilt)
+    is_face = faces.probability > MIN_NEW_PROBABILITY
+    stayed_close = faces.heads.distance_to(guesses) < MAX_REFIT_JUMP
+    return faces, is_face & stayed_close & (faces.pose_confidence > MIN_REFIT_CONFIDENCE)

@@ -30,15 +30,15 @@ def stage_2_runner(model: Model, config: Config, place: str | torch.device | Ser
                 raise GpufaceError(f"{name} cannot be used: {error}") from None
             logging.getLogger("gpuface").warning("%s cannot be used: %s", name, error)
     runner = Runner(model, config.face, torch.device("cpu"))
-    tune_for_cpu(runner.model, config)
+    tune_for_cpu(runner.model, model, config)
     return runner
 
 
-def tune_for_cpu(network: torch.nn.Module, config: Config) -> None:
+def tune_for_cpu(network: torch.nn.Module, model: Model, config: Config) -> None:
     if config.eight_bit:
         from gpuface.core.eight_bit import to_eight_bit  # a GPU's process needs no Numba
 
-        to_eight_bit(network)
+        to_eight_bit(network, model.part("ranges"))
 
 
 def _link(server: Server, model: Model) -> Link:

@@ -24,7 +24,7 @@ MAX_FACELESS_S = 5.0  # that a head is tracked from a confirmed face; a template
 LOST_S = 4.0  # without a detection, after which the dear searches run
 SEARCH_EVERY_S = 2.0  # the whole view, for a driver who is lost
 MIN_SEARCHES = 5  # in a short window, so that a face has to show more than once
-VIOLA_JONES_EVERY_S = 10.0  # likewise, around the seat
+VIOLA_JONES_EVERY_S = 20.0  # likewise, around the seat
 WIDE_VIOLA_JONES_EVERY_S = 0.4  # where it is the only detector
 
 

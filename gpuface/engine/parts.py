@@ -22,14 +22,18 @@ class Part:
 WHOLE_CLIP = Part()
 
 
-def plan_parts(info: VideoInfo, count: int) -> list[Part]:
-    """Up to `count` parts of about equal length. They end where windows do, so their rows are the whole clip's."""
+def plan_parts(info: VideoInfo, shares: int) -> list[Part]:
+    """Each part is one of so many `shares` of what is left. As they dwindle, all workers end at about the same time.
+
+    They end where windows do, so their rows are the whole clip's.
+    """
     if not info.seekable or not info.duration_s:
         return [WHOLE_CLIP]
     window_s = window_seconds(info)
     window_count = round(info.duration_s / window_s)
-    count = min(count, window_count)
-    cuts = [window_s * (window_count * number // count) for number in range(1, count)]
+    cuts, done = [], 0
+    while (done := done + math.ceil((window_count - done) / shares)) < window_count:
+        cuts.append(done * window_s)
     # The duration is only an estimate, so the last part runs to whatever end there is.
     return [Part(start_s, stop_s) for start_s, stop_s in pairwise([0.0, *cuts, math.inf])]
 

@@ -16,7 +16,7 @@ from gpuface.core.columns import (
     LANDMARK_Y,
     Columns,
 )
-from gpuface.core.types import Faces, Heads, Parts
+from gpuface.core.types import Faces, Heads, Parts, extents
 from gpuface.engine.followed import Followed
 from gpuface.video import View
 
@@ -56,9 +56,8 @@ def frame_columns(followed: Followed, parts: Parts, view: View, confirmed: bool)
     faces = followed.faces
     boxes = head_boxes(followed.heads, view)
     if confirmed:
-        corners = view.to_frame(np.stack([faces.landmarks.min(1), faces.landmarks.max(1)]))  # (2, N, 2)
-        extents = np.c_[corners.min(0), np.ptp(corners, axis=0)]
-        boxes = np.where(faces.known[:, None], extents, boxes)
+        corners = view.to_frame(np.stack(extents(faces.landmarks)))  # (2, N, 2)
+        boxes = np.where(faces.known[:, None], np.c_[corners.min(0), np.ptp(corners, axis=0)], boxes)
     source = np.select([followed.detected, followed.heads.known], [DETECTED, TRACKED], NONE)
     return {
         **_named(HEAD_BOX, boxes),

@@ -76,10 +76,11 @@ def _judged(found: Detections, frames: Tensor, stage: FaceStage, min_probability
     """Scored by Stage 2. What only looks like a face seldom does so in a mirror too."""
     if not stage.settings.refine:
         return weighed_by_support(found, frames, stage)
+    faces = stage.fit(frames, found.frame, found.heads)
+    passed = faces.probability > min_probability
+    found, faces = found[passed], faces[passed]
     mirrored = Heads(found.heads.centre * (-1, 1) + (frames.shape[2] - 1, 0), found.heads.size)
-    index = np.r_[found.frame, found.frame + len(frames)]
-    both = stage.fit(torch.cat([frames, frames.flip(2)]), index, found.heads.followed_by(mirrored))
-    faces, images = both[: len(found)], both[len(found) :]
+    images = stage.fit(frames.flip(2), found.frame, mirrored)
     probability = np.minimum(faces.probability, images.probability)
     odds = probability / np.maximum(1 - probability, 1 / SURE_ODDS)
     certainty = np.log1p(odds) / np.log1p(SURE_ODDS)

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuface.core.types import Faces
 from gpuface.engine.follow import Follower
-from gpuface.engine.followed import MIN_TRACKED_PROBABILITY, Followed, confirmed_faces
+from gpuface.engine.followed import MIN_TRACKED_PROBABILITY, Followed, confirmed_faces, refitted_faces
 from gpuface.engine.survey import Survey
 from gpuface.face.stage import FaceStage
 from gpuface.face.steps import AnyRows
@@ -42,7 +42,12 @@ def follow_thinned(follower: Follower, stage: FaceStage, window: Window, survey:
 
     is_uneven = ~is_even & (first.faces.known | second.faces.known)
     guesses = followed.heads[np.select([has_head, first.faces.known], [skipped, before], after)]
-    followed.add(*confirmed_faces(stage, window, skipped[is_uneven], guesses[is_uneven], MIN_TRACKED_PROBABILITY))
+    index, guesses = skipped[is_uneven], guesses[is_uneven]
+    if stage.settings.consensus_every > 1:
+        faces, sure = refitted_faces(stage, window, followed, index, guesses)
+        followed.add(index[sure], faces[sure])
+        index, guesses = index[~sure], guesses[~sure]
+    followed.add(*confirmed_faces(stage, window, index, guesses, MIN_TRACKED_PROBABILITY))
     return followed
 
 

@@ -31,6 +31,7 @@ from gpuface.face.vote import ACCUMULATOR, EXCLUDED, RIM, UNIFORM
 
 GROUPS = (0, 16, 32, 48, LANDMARKS - LANES)  # lanes run along the landmarks; the last group overlaps
 ROW = CELLS * LANDMARKS
+ROWS, COLUMNS = 0, 1
 # A hypothesis's record is its landmarks' coordinates, then these, padded to whole vectors.
 YAW, PITCH, ROLL, SCALE = range(2 * LANDMARKS, 2 * LANDMARKS + 4)
 RECORD = 144
@@ -74,24 +75,65 @@ def _median_network(count: int) -> np.ndarray:
 
 
 @inline
-def _vote(
-    words: np.ndarray, every: int, targets: np.ndarray, weights: np.ndarray, accumulator: np.ndarray, maps: np.ndarray
-) -> None:
+def _vote(words: np.ndarray, every: int, targets: np.ndarray, weights: np.ndarray, accumulator: np.ndarray) -> None:
     accumulator[:] = 0
     for y in range(len(words)):
         for x in range(len(words)):
             word, origin = words[y, x], np.uint32((y * ACCUMULATOR + x) * every * LANDMARKS)
             for vote in range(targets.shape[1]):
                 accumulator[origin + targets[word, vote]] += weights[word, vote]
-    strip, line = np.empty(ROW + 2 * LANDMARKS + LANES, np.float32), ACCUMULATOR * LANDMARKS
+
+
+@inline
+def _blurred_down(accumulator: np.ndarray, at: int) -> Any:
+    line = ACCUMULATOR * LANDMARKS
+    return load(accumulator, at - line) + 2 * load(accumulator, at) + load(accumulator, at + line)
+
+
+@inline
+def _blur(accumulator: np.ndarray, maps: np.ndarray, peaks: np.ndarray, gains: np.ndarray) -> None:
+    """Fills `maps`, the `gains` that make them probabilities, and the `peaks` of their inner rows and columns."""
+    peaks[:] = -1
+    gains[:] = 0
     for y in range(CELLS):
-        start = (y + RIM) * line + (RIM - 1) * LANDMARKS
-        for at in range(0, ROW + 2 * LANDMARKS, LANES):
-            above, below = load(accumulator, start + at - line), load(accumulator, start + at + line)
-            store(strip, at, above + 2 * load(accumulator, start + at) + below)
-        for at in range(0, ROW, LANES):
-            left, right = load(strip, at), load(strip, at + 2 * LANDMARKS)
-            store(maps, y * ROW + at, left + 2 * load(strip, at + LANDMARKS) + right)
+        for number, group in enumerate(GROUPS):
+            at = ((y + RIM) * ACCUMULATOR + RIM) * LANDMARKS + group
+            left, middle = _blurred_down(accumulator, at - LANDMARKS), _blurred_down(accumulator, at)
+            total, best, best_x = splat(0), splat(-1), splat(1)
+            for x in range(CELLS):
+                right = _blurred_down(accumulator, at + (x + 1) * LANDMARKS)
+                value = store(maps, y * ROW + x * LANDMARKS + group, left + 2 * middle + right)
+                left, middle, total = middle, right, total + value
+                if 0 < x < CELLS - 1 and 0 < y < CELLS - 1:
+                    best, best_x = maximum(value, best), if_less(best, value, x, best_x)
+                    column = _peak_at(number, COLUMNS, x)
+                    highest = load(peaks, column)
+                    store(peaks, column, maximum(value, highest))
+                    store(peaks, column + LANES, if_less(highest, value, y, load(peaks, column + LANES)))
+            store(peaks, _peak_at(number, ROWS, y), best)
+            store(peaks, _peak_at(number, ROWS, y) + LANES, best_x)
+            store(gains, number * LANES, load(gains, number * LANES) + total)
+    for at in range(0, len(gains), LANES):
+        store(gains, at, (1 - UNIFORM) / maximum(load(gains, at), 1e-12))
+
+
+@inline
+def _peak_at(group_number: int, axis: int, line: int) -> int:
+    """Where in `peaks` a line's highest value is. Its place along the line follows."""
+    return ((group_number * 2 + axis) * CELLS + line) * 2 * LANES
+
+
+@inline
+def _best_line(peaks: np.ndarray, group_number: int, axis: int, taken: Any) -> tuple[Any, Any, Any]:
+    """The highest value in the rows or columns that are not near `taken`, its line, and its place along that."""
+    best, best_line, best_along = splat(-1), splat(1), splat(1)
+    for line in range(1, CELLS - 1):
+        at = _peak_at(group_number, axis, line)
+        value = if_less(EXCLUDED, absolute(taken - line), load(peaks, at), -1)
+        best_line = if_less(best, value, line, best_line)
+        best_along = if_less(best, value, load(peaks, at + LANES), best_along)
+        best = maximum(value, best)
+    return best, best_line, best_along
 
 
 @inline
@@ -100,30 +142,19 @@ def _sub_cell_peak(before: Any, value: Any, after: Any, gain: Any) -> Any:
 
 
 @inline
-def _candidates_and_logs(maps: np.ndarray, logs: np.ndarray, places: np.ndarray) -> None:
-    """Fills `logs` with the log probabilities, and `places` (2 candidates, x and y, 68)."""
-    for group in GROUPS:
-        total = splat(0)
-        for y in range(CELLS):
-            row = splat(0)
-            for x in range(CELLS):
-                row += load(maps, y * ROW + x * LANDMARKS + group)
-            total += row
-        gain = (1 - UNIFORM) / maximum(total, 1e-12)
-        for at in range(group, CELLS * ROW, LANDMARKS):
-            store(logs, at, log(load(maps, at) * gain + UNIFORM / CELLS**2))
-        taken_x = taken_y = splat(-CELLS)
+def _candidates(maps: np.ndarray, peaks: np.ndarray, gains: np.ndarray, places: np.ndarray) -> None:
+    """Fills `places` (2 candidates, x and y, 68)."""
+    for number, group in enumerate(GROUPS):
+        gain = load(gains, number * LANES)
+        best_x = best_y = splat(-CELLS)
         for candidate in range(2):
-            best, best_x, best_y = splat(-1), splat(1), splat(1)
-            for y in range(1, CELLS - 1):
-                row, row_x, clear = splat(-1), splat(1), if_less(EXCLUDED, absolute(taken_y - y), 0, EXCLUDED + 0.5)
-                for x in range(1, CELLS - 1):
-                    value = if_less(absolute(taken_x - x), clear, -1, load(maps, y * ROW + x * LANDMARKS + group))
-                    row, row_x = maximum(value, row), if_less(row, value, x, row_x)
-                best_x = if_less(best, row, row_x, best_x)
-                best_y = if_less(best, row, y, best_y)
-                best = maximum(row, best)
-            taken_x, taken_y = best_x, best_y
+            # A cell outside the square around the first candidate is in a row or a column that misses it.
+            in_row, row_y, row_x = _best_line(peaks, number, ROWS, best_y)
+            in_column, column_x, column_y = _best_line(peaks, number, COLUMNS, best_x)
+            best = maximum(in_row, in_column)
+            is_earlier = if_less(column_y * CELLS + column_x, row_y * CELLS + row_x, 1, 0)  # which settles a tie
+            takes_column = if_less(in_row, in_column, 1, if_less(in_column, in_row, 0, is_earlier))
+            best_x, best_y = if_less(0, takes_column, column_x, row_x), if_less(0, takes_column, column_y, row_y)
             cell, lanes = best_y * CELLS + best_x, lane_numbers(group)
             left = gather(maps, -LANDMARKS, cell, LANDMARKS, lanes)
             right = gather(maps, LANDMARKS, cell, LANDMARKS, lanes)
@@ -163,7 +194,15 @@ def _fit(places: np.ndarray, picks: np.ndarray, solvers: np.ndarray, first: int,
 
 
 @inline
-def _score(logs: np.ndarray, cameras: np.ndarray, shapes: np.ndarray, points: np.ndarray, scores: np.ndarray) -> None:
+def _probability(maps: np.ndarray, gains: np.ndarray, landmark: int, x: Any, y: Any) -> Any:
+    gain = gains[landmark if landmark < GROUPS[-1] else len(gains) - LANDMARKS + landmark]
+    return gather(maps, landmark, _cell(y) * CELLS + _cell(x), LANDMARKS, 0) * gain + UNIFORM / CELLS**2
+
+
+@inline
+def _score(
+    maps: np.ndarray, gains: np.ndarray, cameras: np.ndarray, shapes: np.ndarray, points: np.ndarray, scores: np.ndarray
+) -> None:
     count = len(scores)
     scores[:] = 0
     for landmark in range(LANDMARKS):
@@ -176,8 +215,7 @@ def _score(logs: np.ndarray, cameras: np.ndarray, shapes: np.ndarray, points: np
             # Blocks of sixteen hypotheses, so that reading one back does not stride by a power of two.
             store(points, first * 2 * LANDMARKS + 2 * landmark * LANES, x)
             store(points, first * 2 * LANDMARKS + (2 * landmark + 1) * LANES, y)
-            log_probability = gather(logs, landmark, _cell(y) * CELLS + _cell(x), LANDMARKS, 0)
-            store(scores, first, load(scores, first) + log_probability)
+            store(scores, first, load(scores, first) + log(_probability(maps, gains, landmark, x, y)))
 
 
 @inline
@@ -220,18 +258,20 @@ def _agree(
     support = np.zeros(faces, np.float32)
     accumulator = np.empty(ACCUMULATOR * ACCUMULATOR * LANDMARKS, np.float32)
     maps = np.empty(CELLS * ROW + LANES, np.float32)
-    logs = accumulator  # which is free by the time that logs are taken
+    peaks = np.empty(_peak_at(len(GROUPS), 0, 0), np.float32)
+    gains = np.empty(len(GROUPS) * LANES, np.float32)
     places = np.empty((2, 2, LANDMARKS), np.float32)
     cameras = np.empty((CAMERA_SCALE + 1, count), np.float32)
     scores = np.empty(count, np.float32)
     points = np.empty((count // LANES, 2 * LANDMARKS, LANES), np.float32)
     records = np.zeros((top, RECORD), np.float32)
     for face in range(faces):
-        _vote(words[face], every, targets, weights, accumulator, maps)
-        _candidates_and_logs(maps, logs, places)
+        _vote(words[face], every, targets, weights, accumulator)
+        _blur(accumulator, maps, peaks, gains)
+        _candidates(maps, peaks, gains, places)
         for first in range(0, count, LANES):
             _fit(places, picks, solvers, first, cameras)
-        _score(logs, cameras, shapes, points, scores)
+        _score(maps, gains, cameras, shapes, points, scores)
         _record_best(scores, cameras, points, records)
         for angle in range(3):
             total = squares = 0.0
@@ -248,6 +288,6 @@ def _agree(
         for k in range(0, RECORD, LANES):
             store(medians, face * RECORD + k, load(records, (top - 1) // 2 * RECORD + k))
         for landmark in range(LANDMARKS):
-            cell = _cell(splat(medians[face, 2 * landmark + 1])) * CELLS + _cell(splat(medians[face, 2 * landmark]))
-            support[face] += math.exp(logs[int(lane_min(cell)) * LANDMARKS + landmark]) / LANDMARKS
+            x, y = splat(medians[face, 2 * landmark]), splat(medians[face, 2 * landmark + 1])
+            support[face] += lane_min(_probability(maps, gains, landmark, x, y)) / LANDMARKS
     return medians, spread, support

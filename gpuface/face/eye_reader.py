@@ -18,6 +18,7 @@ PATCH_INTEROCULAR = 48.0  # patch pixels per interocular distance
 PATCH_RISE = 0.05  # interocular distances by which the patch's centre lies above the eye's corners
 USUAL_GAP, USUAL_GAP_ERROR, USUAL_GAZE_ERROR = 0.1, 0.015, 0.1
 FEATURES = 128
+MAX_SHADE = 7.0  # either way; a glint in a flat patch would leave 8 bits too coarse for the rest
 
 
 class EyeReading(NamedTuple):
@@ -61,11 +62,11 @@ class EyeReader(nn.Module):
 
     def _features(self, patches: Tensor) -> Tensor:
         """(N, 32, 40) -> (N, FEATURES + 2)."""
-        brightness = (patches + 24).log()  # so that an edge in shadow counts nearly as much as one in the light
+        brightness = (patches + 24).log_()  # so that an edge in shadow counts nearly as much as one in the light
         mean = brightness.mean((1, 2), keepdim=True)
-        centred = brightness - mean
-        contrast = centred.square().mean((1, 2), keepdim=True).sqrt() + 0.02
-        maps = self.convolutions((2 * centred / contrast)[..., None])
+        centred = brightness.sub_(mean)
+        contrast = centred.norm(dim=(1, 2), keepdim=True) / (HEIGHT * WIDTH) ** 0.5 + 0.02
+        maps = self.convolutions(centred.mul_(2 / contrast).clamp_(-MAX_SHADE, MAX_SHADE)[..., None])
         features = self.describe(maps.flatten(1))
         exposure = torch.cat([2 * (mean - 4.5), 2 * (contrast.log() + 1.5)], 1)[..., 0]
         return torch.cat([features, exposure.to(features.dtype)], 1)

@@ -16,6 +16,7 @@ PATCH = 32  # pixels across the patch that the network sees
 CORE = 16  # pixels across its middle, which is compared with exemplars
 COMPONENTS = 32  # principal components in which that correlation is taken
 EYE_INTEROCULAR, MOUTH_INTEROCULAR = 30.0, 21.0  # patch pixels per interocular distance; a yawn needs the room
+MAX_SHADE = 4.0  # standard deviations; a glint in a flat patch would leave 8 bits too coarse for the rest
 CORE_SIGMA = 4.0  # pixels, of the Gaussian weight
 
 
@@ -103,7 +104,7 @@ class GapReader(nn.Module):
         mean = patches.mean((1, 2), keepdim=True)
         centred = patches - mean
         spread = centred.norm(dim=(1, 2), keepdim=True) / PATCH + 1
-        seen = self.shared((centred / spread)[..., None]).flatten(1)
+        seen = self.shared(centred.mul_(1 / spread).clamp_(-MAX_SHADE, MAX_SHADE)[..., None]).flatten(1)
         exposure = torch.cat([mean / 64 - 1, spread.log() - 2.5], 1)[..., 0]
         answers = self.layers(torch.cat([seen, exposure.to(seen.dtype)], 1))
         gap, log_error, shut_logit, hidden_logit = answers.unbind(1)

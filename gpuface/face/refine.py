@@ -104,7 +104,7 @@ class LocalStep(nn.Module):
 
     def forward(self, cells: Tensor, fit: Fit, state: Tensor) -> tuple[Fit, Tensor]:
         around = cells_around(cells, fit.landmarks.detach().index_select(1, self.anchors))
-        seen = around.transpose(0, 1).bmm(self.per_anchor).relu().transpose(0, 1).flatten(1)
+        seen = around.transpose(0, 1).bmm(self.per_anchor).relu_().transpose(0, 1).flatten(1)
         state = state + self.layers(torch.cat([seen, state, fit.described().to(seen.dtype)], 1))
         return fit.stepped(self.answer(state), stride=1), state
 

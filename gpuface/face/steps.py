@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 import numpy as np
 
 from gpuface.core.columns import BOX_INTEROCULARS, LANDMARKS
-from gpuface.core.types import Array, Faces, Parts, Rows
+from gpuface.core.types import Array, Faces, Parts, Rows, extents
 
 AnyRows = TypeVar("AnyRows", bound=Rows)
 
@@ -40,7 +40,7 @@ class Fitted(Rows):
 
     @property
     def centre(self) -> np.ndarray:
-        return (self.landmarks.min(1) + self.landmarks.max(1)) / 2
+        return np.mean(extents(self.landmarks), 0)
 
     def shifted(self, offset: np.ndarray) -> Self:
         return replace(self, landmarks=self.landmarks + offset[:, None], limits=self.limits + offset)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gpuface.core.types import Heads
 
-SAMPLE_STEP = 7  # pixels between those compared over the whole view; odd, so that they cover a codec's blocks evenly
+SAMPLED_ROWS = 16  # at least, of the view, are compared
 MAX_CHANGED_SHARE = 0.1  # of the view's pixels in a copy, which an encoder may go on refining
 MAX_SETTLED_SHARE = 0.01  # the same once it has settled, which leaves room for a burned-in clock
 MAX_HEAD_CHANGE = 0.15  # mean gray levels in a copy
@@ -45,8 +45,9 @@ def frozen_frames(frames: Tensor, times: np.ndarray, heads: Heads) -> np.ndarray
 
 def _changed_share(frames: Tensor) -> np.ndarray:
     """(T,) of the pixels that differ from the frame before; 1 for the first frame."""
-    sampled = frames[:, ::SAMPLE_STEP, ::SAMPLE_STEP].cpu().numpy().reshape(len(frames), -1)
-    changed = np.count_nonzero(sampled[1:] != sampled[:-1], axis=1)
+    step = max(frames.shape[1] // SAMPLED_ROWS - 1, 0) | 1  # odd, so that the rows cover a codec's blocks evenly
+    sampled = frames[:, step // 2 :: step].cpu().numpy().reshape(len(frames), -1)
+    changed = np.array(list(map(np.count_nonzero, sampled[1:] != sampled[:-1])))  # along an axis, it is far slower
     return np.r_[1, changed / sampled.shape[1]]
 
 

@@ -23,6 +23,7 @@ from gpuface.training.finder import train_finder
 from gpuface.training.gap_patches import build_exemplar_patches
 from gpuface.training.mouth import train_mouth_reader
 from gpuface.training.optimise import TrainingRun
+from gpuface.training.ranges import measure_ranges
 from gpuface.training.refiner import train_refiner
 from gpuface.training.shapes import build_exemplars
 from gpuface.training.votes import build_votes
@@ -94,7 +95,8 @@ def build_model(corpus: Corpus, head: Path | None, run: TrainingRun) -> dict[str
     tensors |= _named("refiner", train_refiner(seen, consensus, tensors["exemplars"], finder, run))
     tensors |= _named("eye_reader", train_eye_reader(seen, run))
     tensors |= _named("readers.mouth", train_mouth_reader(seen, run))
-    return tensors | calibrate(tensors, unseen, run)
+    tensors |= calibrate(tensors, unseen, run)
+    return tensors | measure_ranges(tensors, seen, run)
 
 
 def split(corpus: Corpus, seed: int) -> tuple[Corpus, Corpus]:

@@ -10,6 +10,7 @@ from av import VideoFormat, VideoFrame
 from av.video.reformatter import ColorRange
 from av.video.stream import VideoStream
 
+from gpuface.core.kernels import kernel
 from gpuface.video.container import check_size
 from gpuface.video.view import View
 
@@ -29,10 +30,20 @@ class Picture(NamedTuple):
         if out is None:
             out = np.empty(view.shape, np.uint8)
         if self.limited:
-            cv2.addWeighted(picture, GAIN, picture, 0, -16 * GAIN, out)  # over twice as fast as a look-up table
+            _widen(picture, out)
         else:
             np.copyto(out, picture)
         return out
+
+
+@kernel
+def _widen(limited: np.ndarray, full: np.ndarray) -> None:
+    """round(GAIN × (luma - 16)) in whole numbers, which is as fast as a copy and twice as fast as OpenCV."""
+    gain = round(GAIN * 2**14)
+    for y in range(len(limited)):
+        source, target = limited[y], full[y]
+        for x in range(len(source)):
+            target[x] = min(max(np.int32((np.int32(source[x]) - 16) * gain + 2**13) >> 14, 0), 255)
 
 
 @dataclass(frozen=True)

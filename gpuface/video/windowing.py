@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     import torch
 
 
-USUAL_SECONDS = 20.0
-USUAL_FRAMES = 640  # those seconds at a little over 30 frames/s
-MAX_HALVINGS = 4
+USUAL_SECONDS = 40.0
+USUAL_FRAMES = 640  # those seconds at a little over 15 frames/s
+MAX_HALVINGS = 5
 MAX_FRAMES = 1200  # margins included; only a variable rate or a broken clock reaches this
 MAX_BYTES = 144 << 20  # with what a short clip keeps, this holds a worker under 1.1 GB
 
@@ -36,7 +36,7 @@ class Window:
 
 
 def window_seconds(info: VideoInfo) -> float:
-    """20 s, halved for high frame rates, so that every multiple is exact in floating point."""
+    """40 s, halved for high frame rates, so that every multiple is exact in floating point."""
     halvings = math.ceil(math.log2(USUAL_SECONDS * info.fps / USUAL_FRAMES))
     return USUAL_SECONDS / 2 ** min(max(halvings, 0), MAX_HALVINGS)
 
@@ -59,8 +59,8 @@ def windows(
     video.check(view)
     views = [view, close_up] if close_up else [view]
     frame_bytes = sum(math.prod(each.shape) for each in views)
-    capacity = max(6, min(MAX_FRAMES, MAX_BYTES // frame_bytes))
-    margin_frames = capacity // 6
+    capacity = max(8, min(MAX_FRAMES, MAX_BYTES // frame_bytes))
+    margin_frames = capacity // 8
     core_frames = capacity - 2 * margin_frames
     span_s = window_seconds(video.info)
 
