@@ -4,6 +4,7 @@ import argparse
 import compileall
 import shlex
 import statistics
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -18,15 +19,15 @@ from gpuface.core.text_tables import text_table
 
 CONFIGS = ("default", "fast")
 LARGE_CLIP_S = 120
-# MediaPipe's networks and FFmpeg have no such switch, so this handicaps gpuface more than its rival.
-AVX2 = {
-    "ATEN_CPU_CAPABILITY": "avx2",
-    "ONEDNN_MAX_CPU_ISA": "AVX2",
-    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
-    "NUMBA_CPU_NAME": "haswell",
-    "NUMBA_CPU_FEATURES": "",
-    "OPENCV_CPU_DISABLE": "AVX512-SKX",
-}
+
+
+def held_to_avx2(scratch: Path) -> dict[str, str]:
+    """An environment in which every library of either side sees a processor without AVX-512. Linux and a C compiler."""
+    library = scratch / "hide_avx512.so"
+    subprocess.run(
+        ["cc", "-O2", "-shared", "-fPIC", Path(__file__).with_name("hide_avx512.c"), "-o", library], check=True
+    )
+    return {"LD_PRELOAD": str(library), "NUMBA_CPU_NAME": "znver3"}
 
 
 def mediapipe(command: str, clips: Path, environment: dict[str, str]) -> processes.Cost:
@@ -37,7 +38,8 @@ def mediapipe(command: str, clips: Path, environment: dict[str, str]) -> process
 
 def race(title: str, clips: Path, peer: str, rounds: int, environment: dict[str, str]) -> None:
     """The three take turns, so that a slow spell of the machine falls on all."""
-    processes.run(DEMO_CLIP, "--device", "cpu", environment=environment)  # compiles the kernels
+    for config in CONFIGS:  # compiles the kernels
+        processes.run(DEMO_CLIP, "--device", "cpu", "--config", config, environment=environment)
     costs: dict[str, list[processes.Cost]] = {name: [] for name in ("MediaPipe", *CONFIGS)}
     for _ in range(rounds):
         costs["MediaPipe"].append(mediapipe(peer, clips, environment))
@@ -80,7 +82,7 @@ def main() -> None:
         if "plain" in arguments.only:
             race("The clips as they are", clips, peer, rounds, {})
         if "avx2" in arguments.only and instructions == "AVX512":
-            race("Held to AVX2", clips, peer, rounds, AVX2)
+            race("Both held to AVX2", clips, peer, rounds, held_to_avx2(Path(scratch)))
         if "720p" in arguments.only:
             race("At 720p and 30 frames/s", write_720p(clips, Path(scratch, "720p"), LARGE_CLIP_S), peer, rounds, {})
 

@@ -143,7 +143,7 @@ def misbehave(clip, window):
         time.sleep(0.1)
     if "waits" in clip.name:
         wait_until(cured.exists)
-    if cured.exists() or ("late" in clip.name and window != 9):
+    if cured.exists() or ("late" in clip.name and window != 4):
         return
     if "once" in clip.name:
         cured.touch()

@@ -15,6 +15,7 @@ from videos import number_of, numbered, write
 
 from gpuface.video import View, file, open_video, window_seconds, windowing, windows
 from gpuface.video.clock import Clock
+from gpuface.video.picture import Picture
 from gpuface.video.reader import Reader
 from gpuface.video.scratch import Scratch
 
@@ -173,3 +174,9 @@ def test_samples_and_parts_of_a_long_clip_decode_little(clips, decoded):
         assert len(list(video.sample(6))) == 6
         assert [number_of(frame) for _, frame in video.frames(None, 60, 61)] == list(range(300, 305))
     assert len(decoded) < 60
+
+
+def test_limited_range_is_widened_to_the_nearest_level():
+    luma = np.arange(256, dtype=np.uint8).reshape(4, 64)
+    expected = np.round((luma - 16.0) * 255 / 219).clip(0, 255)
+    np.testing.assert_array_equal(Picture(luma, limited=True).render(View(0, 0, 64, 4)), expected)

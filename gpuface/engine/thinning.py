@@ -11,7 +11,7 @@ from gpuface.face.steps import AnyRows
 from gpuface.video import Window
 
 # Two faces farther apart than any of these have a frame between them fitted after all.
-MAX_MOVE = 0.2  # interocular distances, by any landmark
+MAX_MOVE = 0.15  # interocular distances, by any landmark
 MAX_TURN_DEG = 10.0
 MAX_SPANS = 1.5  # of the usual time between fits; more is missing video
 

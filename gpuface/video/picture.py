@@ -38,12 +38,12 @@ class Picture(NamedTuple):
 
 @kernel
 def _widen(limited: np.ndarray, full: np.ndarray) -> None:
-    """round(GAIN × (luma - 16)) in whole numbers, which is as fast as a copy and twice as fast as OpenCV."""
-    gain = round(GAIN * 2**14)
+    """Exactly round(GAIN × (luma - 16)), in integers so narrow that it is as fast as a copy: twice OpenCV's speed."""
     for y in range(len(limited)):
         source, target = limited[y], full[y]
         for x in range(len(source)):
-            target[x] = min(max(np.int32((np.int32(source[x]) - 16) * gain + 2**13) >> 14, 0), 255)
+            level = np.uint8(min(max(source[x], np.uint8(16)), np.uint8(235)) - np.uint8(16))
+            target[x] = level + np.uint8(np.uint32(np.uint32(np.uint16(level + 3)) * 10776) >> 16)
 
 
 @dataclass(frozen=True)
