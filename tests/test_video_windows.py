@@ -111,7 +111,7 @@ def test_windows_lie_on_the_grid_with_their_margins(clips):
 
 
 @pytest.mark.parametrize("name", ["steady", "gap", "burst"])
-@pytest.mark.parametrize("capacity", [8, 60, 1200])
+@pytest.mark.parametrize("capacity", [6, 60, 1200])
 @pytest.mark.parametrize("margin_s", [0, 1.0, 30])
 def test_cores_hold_each_frame_once_however_the_clip_is_cut(clips, monkeypatch, name, capacity, margin_s):
     monkeypatch.setattr(windowing, "MAX_FRAMES", capacity)

@@ -4,8 +4,9 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MutableMapping
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from contextlib import contextmanager
 from dataclasses import replace
 from multiprocessing.context import SpawnContext, SpawnProcess
 from types import ModuleType
@@ -19,6 +20,7 @@ from gpuface.core.errors import GpufaceError
 
 MIN_START_TIMEOUT_S = 600
 START_ATTEMPTS = 2
+HUGE_PAGES = "glibc.malloc.hugetlb=1"  # halves a worker's page faults; glibc reads it only as a process starts
 
 Answer = TypeVar("Answer")
 _starting = threading.Lock()
@@ -33,12 +35,24 @@ class _Process(SpawnProcess):
 
     def start(self) -> None:
         # Python would run the caller's script again in the new process, and most scripts have no guard against it.
-        with _starting:
-            main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-            try:
-                super().start()
-            finally:
-                sys.modules["__main__"] = main
+        with (
+            _starting,
+            _replaced(sys.modules, "__main__", ModuleType("__main__")),
+            _replaced(os.environ, "GLIBC_TUNABLES", os.environ.get("GLIBC_TUNABLES", HUGE_PAGES)),
+        ):
+            super().start()
+
+
+@contextmanager
+def _replaced(mapping: MutableMapping[str, Any], key: str, value: object) -> Iterator[None]:
+    before, mapping[key] = mapping.get(key), value
+    try:
+        yield
+    finally:
+        if before is None:
+            del mapping[key]
+        else:
+            mapping[key] = before
 
 
 class _Context(SpawnContext):

@@ -93,7 +93,8 @@ class _Layer:
             self._geometry = ([layer.stride] * 2, [padding] * 2, [1, 1], 1)  # then dilation and groups
         zero_points = torch.zeros(len(steps), dtype=torch.long)
         output_type = None if outputs else torch.float32
-        self._settings = (steps, zero_points, bias, *self._geometry, *UNSCALED, output_type, "relu", [], "")
+        rectified: tuple[object, ...] = ("relu", [], "")
+        self._settings = (steps, zero_points, bias, *self._geometry, *UNSCALED, output_type, *rectified)
 
     def __call__(self, levels: Tensor) -> Tensor:
         return self._product(levels, *UNSCALED, self._packed_for(levels.shape[1:]), *self._settings)

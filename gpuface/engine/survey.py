@@ -25,7 +25,7 @@ DENSE_S = 2.5  # between samples, at which another round would find nobody new
 MIN_SIGHTINGS = 4  # of the driver, to end the survey
 MIN_CERTAINTY = 0.06  # likewise; a head rest that Viola-Jones takes for a face has less
 CLOSE_RIVALRY = 0.4  # above this, the chance of the first round's few samples could decide who drives
-MAX_BYTES_AT_ONCE = 64 << 20  # of samples
+MAX_BYTES_AT_ONCE = 24 << 20  # of samples
 MIN_INTEROCULAR = 25.0  # pixels; frames are halved as long as this much is left
 ROOM = 3.5  # head sizes kept around the seats
 

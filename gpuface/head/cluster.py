@@ -27,7 +27,7 @@ class Eliminated(NamedTuple):
 
 def dbscan(points: np.ndarray, radius: float, min_points: int) -> np.ndarray:
     """Cluster numbers (K,) for points (K, D). Importing scikit-learn's would add a second to each run."""
-    near = sum(np.square(axis[:, None] - axis) for axis in points.T) <= radius**2  # (K, K)
+    near = np.sum([np.square(axis[:, None] - axis) for axis in points.T], 0) <= radius**2  # (K, K)
     is_core = near.sum(1) >= min_points
     labels = np.full(len(points), NOISE)
     while (seeds := np.flatnonzero(is_core & (labels == NOISE))).size:

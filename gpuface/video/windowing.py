@@ -22,7 +22,7 @@ USUAL_SECONDS = 40.0
 USUAL_FRAMES = 640  # those seconds at a little over 15 frames/s
 MAX_HALVINGS = 5
 MAX_FRAMES = 1200  # margins included; only a variable rate or a broken clock reaches this
-MAX_BYTES = 144 << 20  # with what a short clip keeps, this holds a worker under 1.1 GB
+MAX_BYTES = 112 << 20  # with what a short clip keeps, this holds a worker under 1.1 GB
 
 _scratch = Scratch(MAX_BYTES)
 
@@ -59,8 +59,8 @@ def windows(
     video.check(view)
     views = [view, close_up] if close_up else [view]
     frame_bytes = sum(math.prod(each.shape) for each in views)
-    capacity = max(8, min(MAX_FRAMES, MAX_BYTES // frame_bytes))
-    margin_frames = capacity // 8
+    capacity = max(6, min(MAX_FRAMES, MAX_BYTES // frame_bytes))
+    margin_frames = min(capacity // 6, int(2 * margin_s * video.info.fps) + 1)  # twice, for a rate that varies
     core_frames = capacity - 2 * margin_frames
     span_s = window_seconds(video.info)
 
