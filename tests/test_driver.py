@@ -8,6 +8,8 @@ import pytest
 from results import centres, configured, landmark_error, landmarks
 
 from gpuface import Analyzer, GpufaceError
+from gpuface.engine import locate
+from gpuface.engine.search import search
 from gpuface.training.rendering.scene import Moment, Scene
 from gpuface.video import open_video
 
@@ -105,6 +107,17 @@ def test_a_head_turned_away_keeps_its_box_and_has_no_face(analyzer):
     found = analyzer.frames(frames).to_pandas()
     assert (found.head_source[38:62] == "tracked").all() and found.yaw[38:62].isna().all()
     assert found.yaw[:29].notna().all() and found.yaw[71:].notna().all()
+
+
+@pytest.mark.parametrize("is_blacked_out", [False, True])
+def test_the_view_is_searched_again_only_if_the_tracker_loses_a_faceless_head(analyzer, monkeypatch, is_blacked_out):
+    scene, searches = Scene(240, 200, interocular_px=30), []
+    monkeypatch.setattr(locate, "search", lambda *given: searches.append(given) or search(*given))
+    turning = [cv2.cvtColor(scene.render(Moment((yaw, 0, 0))), cv2.COLOR_RGB2GRAY) for yaw in range(0, 160, 8)]
+    away = 0 * turning[-1] if is_blacked_out else turning[-1]
+    found = analyzer.frames([turning[0]] * 40 + turning + [away] * 70 + turning[::-1] + [turning[0]] * 40).to_pandas()
+    assert bool(searches) == is_blacked_out
+    assert found.yaw[-40:].notna().all()
 
 
 @pytest.mark.parametrize("interocular", [15, 24, 60, 110, 200])

@@ -48,16 +48,18 @@ class Locator:
         seating = survey.seating
         found = self._detect_keys(window, seating)
         followed, kept = self._choose_driver(window, seating, survey.allowed, found)
+        self.track(window, followed)
 
-        is_lost = _lost(window.times, followed.detected)
+        # Without the refinement, a track has no time limit, and so may have slipped long ago.
+        is_lost = _lost(window.times, followed.detected, is_held=followed.heads.known & self._confirms)
         if is_lost.any():
             seating = self._reseat(window, survey, is_lost)
             more = self._detect_again(window, survey.seating, seating, is_lost)
             if len(more):
                 found = found.followed_by(more).distinct()
                 followed, kept = self._choose_driver(window, seating, survey.allowed, found)
+                self.track(window, followed)
 
-        self.track(window, followed)
         index = np.flatnonzero(followed.heads.known)
         tracked = Detections(index, followed.heads[index], followed.confidence[index])
         return followed, Steps(found, kept, tracked)
@@ -151,11 +153,15 @@ class Locator:
         return found
 
 
-def _lost(times: np.ndarray, detected: np.ndarray) -> np.ndarray:
-    """Bool (T,): the frames of long stretches with no detection; all of them if there is none."""
-    bounds = np.r_[times[0], times[detected], times[-1]]
-    stretch_s = np.diff(bounds)[np.cumsum(detected)]
-    return ~detected & ((stretch_s >= LOST_S) | ~detected.any())
+def _lost(times: np.ndarray, detected: np.ndarray, is_held: np.ndarray) -> np.ndarray:
+    """Bool (T,): the frames of long stretches with no detection; all of them if there is none.
+
+    A head that the tracker holds through a whole stretch has only turned away.
+    """
+    stretch = np.cumsum(detected)  # each frame's number
+    is_long = np.diff(np.r_[times[0], times[detected], times[-1]]) >= LOST_S
+    has_hole = np.isin(stretch, stretch[~is_held])
+    return ~detected & ((is_long[stretch] & has_hole) | ~detected.any())
 
 
 def _every(times: np.ndarray, period_s: float) -> np.ndarray:
