@@ -17,6 +17,9 @@ def command(
     gaze_bias: Annotated[
         tuple[float, float], typer.Option(metavar="YAW PITCH", help="Degrees to subtract from every gaze label.")
     ] = (0, 0),
+    portraits: Annotated[
+        bool, typer.Option("--portraits", help="The gaze labels are a model's, and many people look at the camera.")
+    ] = False,
 ) -> None:
     """Build a model from labelled faces. Run it again to resume."""
     from gpuface.core.resources import MODEL
@@ -25,5 +28,5 @@ def command(
     if not all(abs(degrees) <= 90 for degrees in gaze_bias):
         raise typer.BadParameter("must be two angles from -90 to 90", param_hint="--gaze-bias")
     first_model = None if start is None else MODEL if start.lower() == "shipped" else Path(start)
-    checksum = train(corpus, output, effort, seed, first_model, gaze_bias)
+    checksum = train(corpus, output, effort, seed, first_model, gaze_bias, portraits)
     print(f"Wrote {output}, model {checksum}. Name it as `model` in a config.")

@@ -13,9 +13,10 @@ from gpuface.core.crop import placement_at, warp
 from gpuface.core.layers import Convolution, Linear
 from gpuface.face.refine import Fit
 
-HEIGHT, WIDTH = 32, 40  # pixels of an eye's patch, which takes in the brow
+HEIGHT, WIDTH = 32, 40  # pixels of an eye's patch, which takes in the brow and the bridge of the nose
 PATCH_INTEROCULAR = 48.0  # patch pixels per interocular distance
-PATCH_RISE = 0.05  # interocular distances by which the patch's centre lies above the eye's corners
+# Interocular distances from the middle of the eye's corners to the patch's centre: up, and toward the nose.
+PATCH_RISE, PATCH_INSET = 0.05, 0.085
 USUAL_GAP, USUAL_GAP_ERROR, USUAL_GAZE_ERROR = 0.1, 0.015, 0.1
 FEATURES = 128
 MAX_SHADE = 7.0  # either way; a glint in a flat patch would leave 8 bits too coarse for the rest
@@ -26,8 +27,9 @@ class EyeReading(NamedTuple):
     gap_error: Tensor  # (B, 2) expected, in the same unit
     shut_logit: Tensor  # (B, 2)
     hidden_logit: Tensor  # (B, 2)
-    gaze: Tensor  # (B, 2) a direction in the right eye's frame
+    gaze: Tensor  # (B, 2) a direction in the right eye's frame, as it looks through any lens
     gaze_error: Tensor  # (B,) expected, in radians
+    glasses_logit: Tensor  # (B,)
 
 
 class EyeReader(nn.Module):
@@ -40,7 +42,7 @@ class EyeReader(nn.Module):
             Convolution(48, 64, 3, stride=2),
         )
         self.describe = nn.Sequential(Linear(64 * (HEIGHT // 8) * (WIDTH // 8), FEATURES))
-        self.answer = nn.Sequential(Linear(2 * (FEATURES + 2) + 2, 192), Linear(192, 128), Linear(128, 7, last=True))
+        self.answer = nn.Sequential(Linear(2 * (FEATURES + 2) + 2, 192), Linear(192, 128), Linear(128, 8, last=True))
 
     def forward(self, patches: Tensor, facing: Tensor) -> EyeReading:
         """Patches (B, 2, 32, 40) of 0 to 255, and the direction (B, 2) of the head in the right eye's frame."""
@@ -49,7 +51,7 @@ class EyeReader(nn.Module):
         other = own.flip(1)
         facing = 4 * for_both_eyes(facing).to(own.dtype)
         answers = self.answer(torch.cat([own, other, facing], 2))
-        gap, gap_error, shut_logit, hidden_logit, gaze_x, gaze_y, gaze_error = answers.unbind(2)
+        gap, gap_error, shut_logit, hidden_logit, gaze_x, gaze_y, gaze_error, glasses_logit = answers.unbind(2)
         gaze = torch.stack([gaze_x[:, 0] - gaze_x[:, 1], gaze_y.sum(1)], 1) / 8
         return EyeReading(
             gap=USUAL_GAP * (1 + 0.5 * gap),
@@ -58,6 +60,7 @@ class EyeReader(nn.Module):
             hidden_logit=hidden_logit,
             gaze=gaze,
             gaze_error=USUAL_GAZE_ERROR * gaze_error.mean(1).clamp(-4, 4).exp(),
+            glasses_logit=glasses_logit.mean(1),
         )
 
     def _features(self, patches: Tensor) -> Tensor:
@@ -79,11 +82,13 @@ def for_both_eyes(direction: Tensor) -> Tensor:
 
 
 def eye_placements(fit: Fit, interocular_px: float) -> Tensor:
-    """(B, 2, 2, 3) for patches of that scale, centred above the eyes' corners, which stay put as lids move."""
+    """(B, 2, 2, 3) for patches of that scale, placed by the eyes' corners, which stay put as lids move."""
     tilt = fit.tilt()
     corners = fit.landmarks[:, 36:48:3].unflatten(1, (2, 2))
+    middles = corners.mean(2)
     up = torch.stack([tilt.sin(), -tilt.cos()], 1) * fit.interocular[:, None]
-    centres = corners.mean(2) + PATCH_RISE * up[:, None]
+    right = torch.stack([tilt.cos(), tilt.sin()], 1) * fit.interocular[:, None]
+    centres = middles + PATCH_RISE * up[:, None] + PATCH_INSET * torch.stack([right, -right], 1)
     step = fit.interocular / interocular_px
     placements = placement_at(centres, step[:, None].expand(-1, 2), tilt[:, None].expand(-1, 2))
     placements[:, 1, :, 0].neg_()

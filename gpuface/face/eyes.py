@@ -22,6 +22,7 @@ RAISED_TO_SUNK = (-0.15, 0.2)  # about the head's pitch in radians
 SHUT_STEEPNESS = 1.5  # how fast a gap falls to 0 around that limit
 MIN_GAP = 0.01  # the reader cannot measure less, so it takes the odds of a shut eye to reach 0
 MAX_GAP_ERROR = 0.03  # expected, in interocular distances: beyond it an eye is too dark or blurred to answer
+LENS_GAIN = 0.25  # most glasses are for short sight, and behind them an eye turns less than its line of sight does
 GOOD_GAZE = math.radians(10)
 
 
@@ -53,7 +54,8 @@ class EyeMeter(nn.Module):
         gaps = reading.gap.clamp_min(MIN_GAP).lerp(exemplar_gaps, self.exemplar_weight)
         gaps = gaps * (-SHUT_STEEPNESS * shutness).sigmoid()
         confidences = gap_confidence(reading.hidden_logit, reading.gap_error, EYE_SCALE)
-        gaze = angles_from_direction(turned(reading.gaze, fit.tilt()))
+        line_of_sight = facing.lerp(reading.gaze, 1 + LENS_GAIN * reading.glasses_logit.sigmoid()[:, None])
+        gaze = angles_from_direction(turned(line_of_sight, fit.tilt()))
         return Eyes(
             gaps=gaps.masked_fill(has_no_gap, torch.nan),
             confidences=confidences.masked_fill(has_no_gap, torch.nan),

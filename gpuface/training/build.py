@@ -11,7 +11,6 @@ from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 from torch import Tensor, nn
 
-from gpuface.core.config import load_config
 from gpuface.core.errors import GpufaceError
 from gpuface.core.files import short_hash
 from gpuface.core.model import load_model, model_hash, save_model
@@ -40,6 +39,7 @@ def train(
     seed: int = 0,
     start: Path | None = None,
     gaze_bias: tuple[float, float] = (0, 0),
+    portraits: bool = False,
 ) -> str:
     """Writes the model and returns its hash. An interrupted run goes on from its checkpoints."""
     _check_output(output)
@@ -49,12 +49,12 @@ def train(
     corpus = replace(corpus, gaze={row: angles - gaze_bias for row, angles in corpus.gaze.items()})
     head = next((folder / HEAD_MODEL for folder in folders if (folder / HEAD_MODEL).exists()), None)
 
-    run_id = short_hash(f"{corpus.checksum()} {effort} {seed} {first_model and first_model.hash}")
+    run_id = short_hash(f"{corpus.checksum()} {effort} {seed} {portraits} {first_model and first_model.hash}")
     checkpoints = output.with_name(f".gpuface-checkpoints-{run_id}")
     checkpoints.mkdir(parents=True, exist_ok=True)
     with Progress(*Progress.get_default_columns(), TimeElapsedColumn(), console=Console(stderr=True)) as progress:
         run = TrainingRun(progress, checkpoints, effort, seed, first_model.tensors if first_model else {})
-        save_model(build_model(corpus, head, run), output)
+        save_model(build_model(corpus, head, run, portraits), output)
     shutil.rmtree(checkpoints)
     return model_hash(output)
 
@@ -79,7 +79,7 @@ def _check_corpus(corpus: Corpus, folders: Sequence[Path]) -> None:
         )
 
 
-def build_model(corpus: Corpus, head: Path | None, run: TrainingRun) -> dict[str, Tensor]:
+def build_model(corpus: Corpus, head: Path | None, run: TrainingRun, portraits: bool = False) -> dict[str, Tensor]:
     """A model to start from keeps its exemplars, words and votes, and only its networks go on learning."""
     seen, unseen = split(corpus, run.seed)
     # Format 1 has an eye reader of another kind, which the new one replaces.
@@ -88,12 +88,11 @@ def build_model(corpus: Corpus, head: Path | None, run: TrainingRun) -> dict[str
         tensors["exemplars"] = torch.from_numpy(build_exemplars(seen, head, seed=run.seed))
         tensors |= build_votes(seen, run)
         tensors |= build_exemplar_patches(seen, run)
-    settings = load_config("default").face
-    consensus = Consensus(tensors, settings.hypotheses, settings.top, settings.descriptor_every)
+    consensus = Consensus(tensors, hypotheses=128, top=25, descriptor_every=2)  # between the configs' own
     finder = train_finder(seen, run)
     tensors |= _named("finder", finder)
     tensors |= _named("refiner", train_refiner(seen, consensus, tensors["exemplars"], finder, run))
-    tensors |= _named("eye_reader", train_eye_reader(seen, run))
+    tensors |= _named("eye_reader", train_eye_reader(seen, run, portraits))
     tensors |= _named("readers.mouth", train_mouth_reader(seen, run))
     tensors |= calibrate(tensors, unseen, run)
     return tensors | measure_ranges(tensors, seen, run)

@@ -10,8 +10,8 @@ from gpuface.training.eyes.drawing import SIDES, XY, Dice, inside, mean_of, spot
 GLARE_OPACITY = 0.45  # a reflection about this opaque hides what lies behind it
 
 
-def glasses(picture: Tensor, places: XY, facing: XY, texture: Tensor) -> tuple[Tensor, Tensor]:
-    """Rims, their shadow, and reflections of anything from a faint veil to glare."""
+def glasses(picture: Tensor, places: XY, facing: XY, texture: Tensor, glare: float) -> tuple[Tensor, Tensor]:
+    """A frame, its shadow, and reflections of anything from a faint veil to, in the share `glare` of them, a window."""
     dice = Dice(len(picture))
     depth = _depth_in_lens(places, facing, enlarged=0)
     rim_width = dice.log_uniform(0.006, 0.035)
@@ -21,15 +21,15 @@ def glasses(picture: Tensor, places: XY, facing: XY, texture: Tensor) -> tuple[T
 
     lens = inside(depth)
     veil = texture * dice.log_uniform(0.03, 0.7) * picture.mean((1, 2, 3), keepdim=True)
-    reflection = (lens * (veil + _reflection(places, texture, dice))).clamp_(max=1)
+    reflection = (lens * (veil + _reflection(places, texture, dice) * dice.chance(glare))).clamp_(max=1)
     picture *= 1 - lens * dice.uniform(0, 0.3)
     picture.lerp_(torch.ones(()), reflection)
 
     rim_shade = torch.where(dice.chance(0.7), dice.uniform(0, 0.5), dice.uniform(0.5, 1.8))
     rim = rim_shade * picture.mean((2, 3), keepdim=True) * (0.5 + texture)
-    picture.lerp_(rim, inside(rim_width - depth.abs_()) * dice.uniform(0.5, 1))
-    glare = (reflection / GLARE_OPACITY - 0.3).clamp_(0, 1)
-    return picture, _share_of_eye(glare, places)
+    picture.lerp_(rim, _frame(places, facing, depth, rim_width, dice))
+    hiding = (reflection / GLARE_OPACITY - 0.3).clamp_(0, 1)
+    return picture, _share_of_eye(hiding, places)
 
 
 def sunglasses(picture: Tensor, places: XY, facing: XY, texture: Tensor) -> tuple[Tensor, Tensor]:
@@ -66,11 +66,22 @@ def obstacle(picture: Tensor, places: XY, _facing: XY, texture: Tensor) -> tuple
     return picture.lerp_(hand.where(dice.chance(0.45), thing), cover), _share_of_eye(cover, places)
 
 
+def _frame(places: XY, facing: XY, depth: Tensor, rim_width: Tensor, dice: Dice) -> Tensor:
+    """The opacity of the rims, which may be faint all round or below, and of the bridge between them."""
+    upper, lower = (torch.where(dice.chance(faint), 0.25, 1) for faint in (0.15, 0.35))
+    rims = inside(rim_width - depth.abs()) * upper * torch.where(places.y > facing.y / 4, lower, 1)
+    from_middle = places.x - 0.5 - 0.22 * SIDES * facing.x
+    below_bridge = places.y - 0.22 * facing.y - dice.uniform(-0.13, 0.02) - dice.uniform(0, 3) * from_middle.square()
+    between_lenses = inside(-depth) * (places.x > 0.22 * SIDES * facing.x)
+    bridge = inside(rim_width + dice.uniform(0.003, 0.02) - below_bridge.abs_()) * between_lenses
+    return rims.maximum(bridge) * dice.uniform(0.5, 1)
+
+
 def _depth_in_lens(places: XY, facing: XY, enlarged: float) -> Tensor:
     """A lens stands in front of its eye, and so shifts as the head turns."""
     dice = Dice(len(facing.x))
     forward = dice.uniform(0.15, 0.3)
-    half_width = (dice.uniform(0.34, 0.47) + enlarged / 2) * (1 - facing.x.square()).clamp_min(0.05).sqrt()
+    half_width = (dice.uniform(0.33, 0.46) + enlarged / 2) * (1 - facing.x.square()).clamp_min(0.05).sqrt()
     half_height = dice.uniform(0.16, 0.3) + enlarged
     centre = XY(forward * SIDES * facing.x - 0.04, forward * facing.y + dice.uniform(-0.02, 0.1))
     droop = dice.uniform(0, 0.15) * places.x
@@ -87,7 +98,7 @@ def _reflection(places: XY, texture: Tensor, dice: Dice) -> Tensor:
     centre_y = dice.normal(0.1) + dice.normal(0.02, eyes=2)
     width, height = dice.log_uniform(0.05, 0.7), dice.log_uniform(0.04, 0.5)
     outline = (dice.uniform(1, 5) * spot((places.x - centre_x) / width, (places.y - centre_y) / height)).clamp_(max=1)
-    strength = dice.chance(0.5) * dice.chance(0.75, eyes=2) * dice.log_uniform(0.15, 2)
+    strength = dice.chance(0.75, eyes=2) * dice.log_uniform(0.15, 2)
     return outline * (texture + dice.uniform(0, 0.6)) * strength
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from gpuface.core.crop import to_frame
 from gpuface.core.geometry import rotation_from_angles
 from gpuface.face.eye_reader import (
+    PATCH_INSET,
     PATCH_RISE,
     direction_from_angles,
     eye_placements,
@@ -50,7 +51,9 @@ class EyePhotos(NamedTuple):
 
     def sample(self, x: Tensor, y: Tensor) -> Tensor:
         """The pictures at places (N, 2, H, W), from 0 to 1."""
-        grid = torch.stack([x * (2 * INTEROCULAR_PX / WIDTH), (y + PATCH_RISE) * (2 * INTEROCULAR_PX / HEIGHT)], -1)
+        across = (x - PATCH_INSET) * (2 * INTEROCULAR_PX / WIDTH)
+        down = (y + PATCH_RISE) * (2 * INTEROCULAR_PX / HEIGHT)
+        grid = torch.stack([across, down], -1)
         pictures = self.pictures.flatten(0, 1)[:, None].float()
         sampled = F.grid_sample(pictures, grid.flatten(0, 1), padding_mode="border", align_corners=False)
         return sampled.view(x.shape).div_(255)
@@ -79,7 +82,9 @@ def cut_eyes(corpus: Corpus) -> EyePhotos:
     lower = below_corners[..., 4:].mean(2).maximum(upper)
     angles = np.array([corpus.gaze.get(row, (np.nan, np.nan)) for row in range(len(corpus))], np.float32)
     gaze = turned(direction_from_angles(torch.from_numpy(angles)), -fit.tilt())
-    labels = (half_width, slope, upper, lower, torch.from_numpy(corpus.gaps[:, :2]), head_direction(fit), gaze)
+    gaps = torch.from_numpy(corpus.gaps[:, :2])
+    gaps = gaps.where(gaps.isfinite(), gaps.flip(1))  # a turned face's far eye has no label, but lids move together
+    labels = (half_width, slope, upper, lower, gaps, head_direction(fit), gaze)
     chosen = torch.tensor(rows, dtype=torch.long)
     stacked = torch.from_numpy(np.array(pictures, np.uint8).reshape(-1, 2, HEIGHT, WIDTH))
     return EyePhotos(stacked, chosen, *(label[chosen] for label in labels))
@@ -89,7 +94,7 @@ def sharpness(photos: EyePhotos) -> Tensor:
     """(N,) each photo's rank from 0 to 1, by its fine detail against its coarse."""
     ratios = []
     for part in photos.pictures.split(1024):
-        eyes = part[..., 16:44, 12:52].float()
+        eyes = part[..., 16:44, 7:47].float()
         fine = eyes.diff(n=2, dim=2).square().mean((1, 2, 3))
         ratios.append(fine / (eyes.var((2, 3)).mean(1) + 100))
     return torch.cat(ratios).argsort().argsort() / max(len(photos.row) - 1, 1)
@@ -109,4 +114,4 @@ def _eye_points(fit: Fit) -> Tensor:
     inverses = torch.linalg.inv(placements[..., :2])
     backward = torch.cat([inverses, -inverses @ placements[..., 2:]], 2)
     points = to_frame(fit.landmarks[:, EYE_POINTS].flatten(0, 1), backward).unflatten(0, (-1, 2))
-    return points - torch.tensor([0, PATCH_RISE])
+    return points + torch.tensor([PATCH_INSET, -PATCH_RISE])

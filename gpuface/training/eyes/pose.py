@@ -14,7 +14,8 @@ UPPER_LID_FOLLOWS, LOWER_LID_FOLLOWS = 0.8, 0.25  # shares of the iris's vertica
 MAX_TURN_X, MAX_TURN_Y = 0.7, 0.55  # of the eyes within the head
 # Labelling models leave a gap between shut lids: the first label stands for none, and from the second on they are true.
 ZERO_LABEL, TRUE_LABEL = 0.025, 0.058
-MAX_SHUT_GAP, MIN_OPEN_GAP = 0.012, 0.028  # of lids that were moved, whose gap is known
+MAX_SHUT_GAP = 0.012  # of lids that were moved, whose gap is known
+MIN_GAZE_GAP = 0.028
 
 
 class Borders(NamedTuple):
@@ -22,10 +23,12 @@ class Borders(NamedTuple):
 
     label: tuple[float, float]  # for an eye as it was photographed
     lid_raised: tuple[float, float]  # for a lid that was lowered: the share of the eye's own gap that is left
+    min_open_gap: float  # for any lid that was moved
 
 
-STRICT = Borders(label=(0.03, 0.042), lid_raised=(0.2, 0.4))  # for sharp pictures, which tell a squint from sleep
-LENIENT = Borders(label=(0.05, 0.06), lid_raised=(0.4, 0.6))  # in soft ones, a lid that is nearly down looks shut
+# Sharp pictures tell a squint from sleep. In soft ones, a lid that is nearly down looks shut.
+STRICT = Borders(label=(0.025, 0.04), lid_raised=(0.15, 0.35), min_open_gap=0.018)
+LENIENT = Borders(label=(0.05, 0.06), lid_raised=(0.4, 0.6), min_open_gap=0.028)
 
 
 class Shares(NamedTuple):
@@ -62,8 +65,8 @@ def choose_pose(photos: EyePhotos, shares: Shares, borders: Borders) -> EyePose:
     gaze = XY(new_gaze.x.where(moved, old_gaze.x), new_gaze.y.where(moved, old_gaze.y))
     iris_shift = XY(EYEBALL_RADIUS * SIDES * (gaze.x - old_gaze.x), EYEBALL_RADIUS * (gaze.y - old_gaze.y))
 
-    narrowing = torch.where(dice.chance(shares.narrowed), dice.uniform(0.15, 0.75), dice.uniform(-0.35, 0.1))
-    upper, lower = _open_lids(photos, iris_shift.y, narrowing * moved, dice)
+    narrowing = torch.where(dice.chance(shares.narrowed), dice.uniform(0.15, 0.8), dice.uniform(-0.35, 0.1))
+    upper, lower = _open_lids(photos, iris_shift.y, narrowing * moved, borders, dice)
     open_gap = label + ARCH_AT_LANDMARKS * (lower - upper - per_eye(photos.lower - photos.upper))
     closure = _closure(shares, dice) * is_open
     lower = lower + closure * dice.uniform(-0.02, 0.025)
@@ -74,7 +77,7 @@ def choose_pose(photos: EyePhotos, shares: Shares, borders: Borders) -> EyePose:
     true_share = ((label - ZERO_LABEL) / (TRUE_LABEL - ZERO_LABEL)).clamp(0, 1)
     gap = gap * true_share
     is_labelled = drawn | per_face(photos.gaze).x.isfinite()
-    has_gaze = is_labelled & (gap > MIN_OPEN_GAP).any(1, keepdim=True)
+    has_gaze = is_labelled & (gap > MIN_GAZE_GAP).any(1, keepdim=True)
     gaze = XY(gaze.x.where(has_gaze, torch.nan), gaze.y.where(has_gaze, torch.nan))
     return EyePose(drawn, gaze, iris_shift, upper, lower, closure, gap, shut)
 
@@ -82,7 +85,7 @@ def choose_pose(photos: EyePhotos, shares: Shares, borders: Borders) -> EyePose:
 def _is_shut(gap: Tensor, lid_raised: Tensor, borders: Borders) -> Tensor:
     max_shut, min_open = borders.lid_raised
     is_shut = (gap < MAX_SHUT_GAP) | (lid_raised < max_shut)
-    is_open = (gap > MIN_OPEN_GAP) & (lid_raised > min_open)
+    is_open = (gap > borders.min_open_gap) & (lid_raised > min_open)
     return torch.where(is_shut, 1, torch.where(is_open, 0, torch.nan))
 
 
@@ -95,14 +98,16 @@ def _new_gaze(old: XY, facing: XY, drawn: Tensor, dice: Dice) -> XY:
     return XY(x.clamp(-0.9, 0.9), y.clamp(-0.9, 0.9))
 
 
-def _open_lids(photos: EyePhotos, iris_drop: Tensor, narrowing: Tensor, dice: Dice) -> tuple[Tensor, Tensor]:
+def _open_lids(
+    photos: EyePhotos, iris_drop: Tensor, narrowing: Tensor, borders: Borders, dice: Dice
+) -> tuple[Tensor, Tensor]:
     """The upper and lower lids follow the iris and close in by the share `narrowing`, but stay open."""
     upper = per_eye(photos.upper) + UPPER_LID_FOLLOWS * iris_drop * dice.uniform(0.7, 1.3)
     lower = per_eye(photos.lower) + LOWER_LID_FOLLOWS * iris_drop
     lost, from_above = narrowing * (lower - upper), dice.uniform(0.3, 0.8)
     upper = upper + lost * from_above
     lower = lower - lost * (1 - from_above)
-    min_opening = per_eye(photos.lower - photos.upper).clamp(max=1.25 * MIN_OPEN_GAP)
+    min_opening = per_eye(photos.lower - photos.upper).clamp(max=1.25 * borders.min_open_gap)
     return upper.minimum(lower - min_opening), lower
 
 

@@ -1,6 +1,7 @@
 """Training patches for the eye reader: photographed eyes, posed anew, lit, covered and filmed."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from itertools import cycle, islice
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from gpuface.face.eye_reader import HEIGHT, WIDTH
 from gpuface.training.eyes import covers, relief
 from gpuface.training.eyes.camera import Camera, photograph
 from gpuface.training.eyes.drawing import PATCH_PLACES, SIDES, XY, Dice, per_face, spot
+from gpuface.training.eyes.eyewear import Eyewear
 from gpuface.training.eyes.lids import redraw
 from gpuface.training.eyes.light import relit
 from gpuface.training.eyes.photos import EyePhotos, sharpness
@@ -18,6 +20,7 @@ from gpuface.training.eyes.pose import LENIENT, STRICT, Shares, choose_pose
 
 GROUP = 64  # faces that are drawn at once and share a camera
 LIGHTINGS = 512
+USUAL_SUNGLASSES = 0.04
 MAX_COVER_SEEN, MIN_COVER_HIDDEN = 0.25, 0.6
 HEAD_POSE_ERROR = 0.05  # radians
 
@@ -32,7 +35,8 @@ class EyeRecipe(NamedTuple):
     nod: float = 0.15
     blinking: float = 0  # of the shut eyes: caught in motion
     glasses: float = 0.22
-    sunglasses: float = 0.04
+    glare: float = 0.5  # of the glasses
+    sunglasses: float = USUAL_SUNGLASSES
     obstacle: float = 0.11
     side_light: float = 0.15
 
@@ -40,22 +44,19 @@ class EyeRecipe(NamedTuple):
 class EyeScenes(NamedTuple):
     patches: Tensor  # (B, 2, 32, 40) uint8
     facing: Tensor  # (B, 2) the head's direction, as wrong as a fitted one is
-    gaze: Tensor  # (B, 2) a direction; here and below, NaN where unknown
+    gaze: Tensor  # (B, 2) a direction, as it looks through any lens; here and below, NaN where unknown
     gap: Tensor  # (B, 2)
     shut: Tensor  # (B, 2) 1 or 0
     hidden: Tensor  # (B, 2) 1 or 0
+    glasses: Tensor  # (B,) 1 or 0
 
 
 class EyeSceneMaker:
-    def __init__(self, photos: EyePhotos, how_often: Tensor, in_sunglasses: Tensor, textures: Tensor) -> None:
-        """For each photo, `how_often` it is drawn and whether it is `in_sunglasses`: 1, 0 or NaN.
-
-        `textures` are uint8 squares (K, S, S) of face-free photos, a little larger than a patch.
-        """
-        self.photos, self.in_sunglasses = photos, in_sunglasses
-        rank = sharpness(photos)
-        self.any_photo = _cumulative(how_often * (0.4 + rank))
-        self.sharp_photo = _cumulative(how_often * (0.02 + rank**3))
+    def __init__(self, photos: EyePhotos, how_often: Tensor, eyewear: Eyewear, textures: Tensor) -> None:
+        """`textures` are uint8 squares (K, S, S) of face-free photos, a little larger than a patch."""
+        self.photos, self.eyewear = photos, eyewear
+        self.how_often, self.sharpness = how_often, sharpness(photos)
+        self._cumulative = cache(self._cumulative_chances)
         self.lightings = relief.lightings(LIGHTINGS)
         self.heights = 0.65 * relief.heights().clamp(-0.1, 0.3)  # an iris lies less far forward than a shut lid
         # A reflection looks much the same in both lenses.
@@ -63,7 +64,7 @@ class EyeSceneMaker:
 
     def draw(self, recipe: EyeRecipe) -> EyeScenes:
         dice = Dice(GROUP)
-        cumulative = self.sharp_photo if recipe.sharp_photos else self.any_photo
+        cumulative = self._cumulative(recipe)
         chosen = torch.searchsorted(cumulative, torch.rand(GROUP)).clamp(max=len(cumulative) - 1)
         photos = self.photos.take(chosen)
         pose = choose_pose(photos, recipe.lids, STRICT if recipe.sharp_photos else LENIENT)
@@ -81,13 +82,12 @@ class EyeSceneMaker:
         infrared = dice.chance(recipe.infrared)
         picture = redraw(photos, pose, in_photo, infrared, blinking=dice.chance(recipe.blinking))
         picture = relit(picture, dice.pick(self.lightings), dice.chance(recipe.side_light), infrared)
-        has_glasses = torch.rand(GROUP) < recipe.glasses
-        cover = self._cover(picture, places, facing, has_glasses, recipe)
-        # Most lenses are for short sight. Behind them, an eye turns less than its line of sight does.
-        gaze = facing.lerp(gaze, 1 + has_glasses[:, None] * dice.uniform(0, 0.4).flatten(1))
+        own_glasses = self.eyewear.glasses[chosen]
+        gets_glasses = (torch.rand(GROUP) < recipe.glasses) & (own_glasses != 1)
+        cover = self._cover(picture, places, facing, gets_glasses, recipe)
 
-        is_clear = (cover < MAX_COVER_SEEN) & photos.gap.isfinite()
-        hidden = torch.where(is_clear, self.in_sunglasses[chosen, None], torch.nan)
+        is_clear = cover < MAX_COVER_SEEN
+        hidden = torch.where(is_clear, self.eyewear.sunglasses[chosen, None], torch.nan)
         hidden = hidden.masked_fill(cover > MIN_COVER_HIDDEN, 1)
         is_seen = hidden == 0
         return EyeScenes(
@@ -97,13 +97,20 @@ class EyeSceneMaker:
             gap=(pose.gap * squeeze * size).flatten(1).where(is_seen, torch.nan),
             shut=pose.shut.flatten(1).where(is_seen, torch.nan),
             hidden=hidden,
+            glasses=own_glasses.masked_fill(gets_glasses, 1).where(is_clear.any(1), torch.nan),
         )
 
-    def _cover(self, picture: Tensor, places: XY, facing: Tensor, has_glasses: Tensor, recipe: EyeRecipe) -> Tensor:
+    def _cumulative_chances(self, recipe: EyeRecipe) -> Tensor:
+        weights = self.how_often * (0.02 + self.sharpness**3 if recipe.sharp_photos else 0.4 + self.sharpness)
+        # Photographed sunglasses are as rare as drawn ones: at night, blank lenses more likely have shut lids behind.
+        weights = weights * torch.where(self.eyewear.sunglasses == 1, min(recipe.sunglasses / USUAL_SUNGLASSES, 1), 1)
+        return weights.double().cumsum(0) / weights.double().sum()
+
+    def _cover(self, picture: Tensor, places: XY, facing: Tensor, gets_glasses: Tensor, recipe: EyeRecipe) -> Tensor:
         """Draws in place. Returns how much of each eye (B, 2) is hidden."""
         cover = torch.zeros(GROUP, 2)
         kinds = (
-            (covers.glasses, has_glasses),
+            (partial(covers.glasses, glare=recipe.glare), gets_glasses),
             (covers.sunglasses, torch.rand(GROUP) < recipe.sunglasses),
             (covers.obstacle, torch.rand(GROUP) < recipe.obstacle),
         )
@@ -116,13 +123,9 @@ class EyeSceneMaker:
         return cover
 
 
-def _cumulative(weights: Tensor) -> Tensor:
-    return weights.double().cumsum(0) / weights.double().sum()
-
-
 def _misplaced(dice: Dice) -> XY:
     """Where each pixel of a patch falls when the landmarks are as wrong as fitted ones are."""
-    error = dice.log_uniform(0.4, 1.8)
+    error = dice.log_uniform(0.3, 1.5)
     scale = (error * dice.normal(0.05)).exp()
     tilt = error * dice.normal(0.05, eyes=2)
     shift_x = error * (SIDES * dice.normal(0.024) + dice.normal(0.018, eyes=2))
