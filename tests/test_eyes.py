@@ -13,9 +13,12 @@ from gpuface.core.geometry import rotation_from_angles
 from gpuface.core.model import load_model
 from gpuface.core.resources import MODEL
 from gpuface.face.eye_reader import EyeReader, angles_from_direction, direction_from_angles, head_direction, turned
+from gpuface.face.eyes import LENS_GAIN
 from gpuface.face.refine import Fit
 from gpuface.training.corpus import Corpus
-from gpuface.training.eyes.photos import cut_eyes
+from gpuface.training.eyes.eyewear import Eyewear
+from gpuface.training.eyes.gaze_labels import apparent_gaze
+from gpuface.training.eyes.photos import EyePhotos, cut_eyes
 from gpuface.training.eyes.reader import RECIPES
 from gpuface.training.eyes.scenes import EyeSceneMaker
 from gpuface.training.rendering.scene import Moment, Scene
@@ -101,7 +104,7 @@ def test_training_scenes_carry_labels_that_the_reader_agrees_with(demo_frames, d
     corpus = Corpus(list(demo_frames[:3].numpy()), points, interocular, pose, gaps, np.ones(3, bool), None, [], gaze)
     torch.manual_seed(0)
     textures = torch.randint(256, (4, 56, 56), dtype=torch.uint8)
-    maker = EyeSceneMaker(cut_eyes(corpus), torch.ones(3), torch.zeros(3), textures)
+    maker = EyeSceneMaker(cut_eyes(corpus), torch.ones(3), Eyewear(torch.zeros(3), torch.zeros(3)), textures)
     reader = load_model(MODEL).fill(EyeReader(), "eye_reader")
     for recipe in RECIPES:
         scenes = maker.draw(recipe)
@@ -110,3 +113,52 @@ def test_training_scenes_carry_labels_that_the_reader_agrees_with(demo_frames, d
         assert scenes.gaze[(scenes.gap < 0.01).all(1)].isnan().all()
         assert (reading.gap - scenes.gap).abs().nanmedian() < 0.025
         assert (reading.gaze - scenes.gaze).norm(dim=1).nanmedian() < 0.2
+        assert (reading.glasses_logit.sigmoid() - scenes.glasses).abs().nanmean() < 0.25
+
+
+def test_glasses_are_told_and_their_lenses_allowed_for(analyzer, scene):
+    (bare,), boxes = rendered(scene, Moment(eyes=(20, 0)))
+    points = landmarks(analyzer.faces([bare], boxes).to_pandas())[0]
+    right, left = (points[eye].mean(0).astype(int) for eye in (slice(36, 42), slice(42, 48)))
+    framed = bare.copy()
+    for centre in (right, left):
+        cv2.ellipse(framed, centre, (26, 16), 0, 0, 360, 30, 2, cv2.LINE_AA)
+    cv2.line(framed, right + np.array([25, -4]), left + np.array([-25, -4]), 30, 3, cv2.LINE_AA)
+    found = analyzer.faces([bare, framed], boxes[[0, 0]]).to_pandas()
+    without, behind_lenses = found.gaze_yaw - found.yaw
+    assert behind_lenses / without == pytest.approx(1 + LENS_GAIN, abs=0.15)
+
+
+def labelled(gaze, facing):
+    """Photos with only these two fields."""
+    return EyePhotos(**dict.fromkeys(EyePhotos._fields))._replace(gaze=gaze, facing=facing)
+
+
+@given(st.floats(-0.5, 0.5), st.floats(-0.5, 0.5))
+def test_a_true_gaze_label_is_what_the_lenses_make_of_the_apparent_one(across, head):
+    gaze, facing = torch.tensor([[across, 0.1]] * 2), torch.tensor([[head, 0.0]] * 2)
+    bare, behind_lenses = apparent_gaze(labelled(gaze, facing), torch.tensor([0.0, 1.0]), from_portraits=False)
+    torch.testing.assert_close(bare, gaze[0])
+    torch.testing.assert_close(facing[0].lerp(behind_lenses, 1 + LENS_GAIN), gaze[0])
+
+
+@given(st.integers(0, 1000))
+def test_portraits_teach_the_truth_of_those_who_look_at_the_camera_and_leave_the_others(seed):
+    torch.manual_seed(seed)
+    facing = torch.randn(900, 2) * torch.tensor([0.3, 0.1])
+    at_camera = torch.arange(900) < 300
+    truth = torch.where(at_camera[:, None], 0, facing + 0.2 * torch.randn(900, 2))
+    labels = truth + 0.1 * (facing - truth) + 0.05 * torch.randn(900, 2)
+    labels[-1] = torch.nan
+    taught = apparent_gaze(labelled(labels, facing), torch.zeros(900), from_portraits=True)
+    assert taught[at_camera, 0].abs().mean() < 0.6 * labels[at_camera, 0].abs().mean()
+    far = labels[:, 0].abs() > 0.35
+    torch.testing.assert_close(taught[far], labels[far], atol=0.01, rtol=0)
+    assert taught[-1].isnan().all()
+
+
+@pytest.mark.parametrize("label", [torch.nan, 0.0, 0.5])
+def test_portraits_with_no_labels_or_equal_ones_keep_them(label):
+    labels = torch.full((20, 2), label)
+    taught = apparent_gaze(labelled(labels, torch.zeros(20, 2)), torch.zeros(20), from_portraits=True)
+    torch.testing.assert_close(taught, labels, equal_nan=True)

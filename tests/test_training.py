@@ -56,7 +56,8 @@ def test_training_is_seeded_and_goes_on_from_a_model(photos, tmp_path, demo_fram
 
 
 def test_a_format_1_model_gains_the_shipped_eye_reader(photos, tmp_path):
-    assert train(photos, "-o", tmp_path / "new", "--start", FORMAT_1, "--gaze-bias", 0, -3, *QUICK).exit_code == 0
+    options = ("--gaze-bias", 0, -3, "--portraits")
+    assert train(photos, "-o", tmp_path / "new", "--start", FORMAT_1, *options, *QUICK).exit_code == 0
     assert shapes(tmp_path / "new") == shapes(MODEL)
     new, shipped = (load_model(path).part("eye_reader") for path in (tmp_path / "new", MODEL))
     assert all((new[key] - shipped[key]).abs().max() < 0.01 for key in shipped)
