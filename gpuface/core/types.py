@@ -138,9 +138,10 @@ class Parts(Rows):
 
     gaps: Array  # (N, 3) right eye, left eye and mouth, in interocular distances
     gap_confidences: Array  # (N, 3)
+    shutness: Array  # (N, 2) each eye's log odds of being shut, where the model gives them
     gaze: Array  # (N, 2) yaw and pitch in degrees from the camera
     gaze_confidence: Array  # (N,)
 
     @classmethod
     def unknown(cls, count: int) -> Self:
-        return cls(_unknown(count, 3), _unknown(count, 3), _unknown(count, 2), _unknown(count))
+        return cls(_unknown(count, 3), _unknown(count, 3), _unknown(count, 2), _unknown(count, 2), _unknown(count))

@@ -25,6 +25,7 @@ from gpuface.engine.rows import frame_columns, head_boxes
 from gpuface.engine.stills import boxed, still_columns, with_largest_face
 from gpuface.engine.survey import Survey, survey
 from gpuface.engine.thinning import follow_thinned
+from gpuface.face.blinks import with_blinks_shut
 from gpuface.face.runner import Runner
 from gpuface.face.stage import FaceStage
 from gpuface.head.detect import Detector
@@ -112,8 +113,10 @@ class Analyzer:
             frozen = frozen_frames(window.pixels, window.times, followed.heads)[window.core]
             followed = followed[window.core]
             parts = read_parts(self.stage, window, followed.faces, view, close_up)
+            times = window.times[window.core]
+            parts = with_blinks_shut(parts, times)
             columns = frame_columns(followed, parts, view, self.config.face.refine)
-            yield {"time_s": window.times[window.core]} | columns | {"frozen": frozen}
+            yield {"time_s": times} | columns | {"frozen": frozen}
 
     def provenance(self) -> dict[str, Any]:
         from gpuface.core.tables import provenance

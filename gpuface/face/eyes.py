@@ -12,9 +12,7 @@ from gpuface.face.openness import gap_confidence
 from gpuface.face.refine import Fit
 
 EYE_SCALE = 0.05  # the paper's N: the error, in interocular distances, that leaves little confidence
-HIDDEN_LOGIT = -1.0  # below even odds, as a wrong gap is worse than none
-# An eye is called shut above a limit on its log odds. That is low for a clear view, and rises where looks deceive:
-CLEAR_SHUT_LOGIT = -2.0
+# An eye is called shut above a limit on its log odds. That is 0 for a clear view, and rises where looks deceive:
 TURNED_LOGITS = 8.0  # in full profile, as an open eye seen from the side is a slit
 DIM_LOGITS = 7.0  # in dim light, where a squint is a dark line too, unless the head has sunk
 DIM_TO_BRIGHT = (65.0, 85.0)  # the mean gray level of the darker eye's patch
@@ -31,6 +29,7 @@ class Eyes(NamedTuple):
 
     gaps: Tensor  # (B, 2) right and left, in interocular distances
     confidences: Tensor  # (B, 2)
+    shutness: Tensor  # (B, 2) log odds beyond the limit
     gaze: Tensor  # (B, 2) yaw and pitch in degrees from the camera
     gaze_confidence: Tensor  # (B,)
 
@@ -47,21 +46,27 @@ class EyeMeter(nn.Module):
         facing = head_direction(fit)
         reading = self.reader(patches, facing)
         shutness = reading.shut_logit - _shut_limit(patches, facing)[:, None]
-        is_hidden = out_of_view | (reading.hidden_logit > HIDDEN_LOGIT)
+        is_hidden = out_of_view | (reading.hidden_logit > 0)
         has_no_gap = is_hidden | (reading.gap_error > MAX_GAP_ERROR)
         has_no_gaze = (is_hidden | (shutness > 0)).all(1)
 
         gaps = reading.gap.clamp_min(MIN_GAP).lerp(exemplar_gaps, self.exemplar_weight)
-        gaps = gaps * (-SHUT_STEEPNESS * shutness).sigmoid()
+        gaps = gaps * open_share(shutness)
         confidences = gap_confidence(reading.hidden_logit, reading.gap_error, EYE_SCALE)
         line_of_sight = facing.lerp(reading.gaze, 1 + LENS_GAIN * reading.glasses_logit.sigmoid()[:, None])
         gaze = angles_from_direction(turned(line_of_sight, fit.tilt()))
         return Eyes(
             gaps=gaps.masked_fill(has_no_gap, torch.nan),
             confidences=confidences.masked_fill(has_no_gap, torch.nan),
+            shutness=shutness.masked_fill(is_hidden, torch.nan),
             gaze=gaze.masked_fill(has_no_gaze[:, None], torch.nan),
             gaze_confidence=_chance_within(GOOD_GAZE, reading.gaze_error).masked_fill(has_no_gaze, torch.nan),
         )
+
+
+def open_share(shutness: Tensor) -> Tensor:
+    """Of the measured gap, that is left."""
+    return (-SHUT_STEEPNESS * shutness).sigmoid()
 
 
 def _shut_limit(patches: Tensor, facing: Tensor) -> Tensor:
@@ -69,7 +74,7 @@ def _shut_limit(patches: Tensor, facing: Tensor) -> Tensor:
     sideways, down = facing.unbind(1)
     dimness = 1 - _ramp(patches.mean((2, 3)).amin(1), *DIM_TO_BRIGHT)
     raised = 1 - _ramp(down, *RAISED_TO_SUNK)
-    return CLEAR_SHUT_LOGIT + TURNED_LOGITS * sideways.square() + DIM_LOGITS * dimness * raised
+    return TURNED_LOGITS * sideways.square() + DIM_LOGITS * dimness * raised
 
 
 def _ramp(values: Tensor, start: float, stop: float) -> Tensor:

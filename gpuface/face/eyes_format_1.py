@@ -35,6 +35,7 @@ class Format1EyeMeter(nn.Module):
         return Eyes(
             gaps=gaps.masked_fill(is_hidden, torch.nan),
             confidences=confidences.masked_fill(is_hidden, torch.nan),
+            shutness=unknown,
             gaze=unknown,
             gaze_confidence=unknown[:, 0],
         )

@@ -51,6 +51,7 @@ class GapMeter(nn.Module):
         return Parts(
             gaps=torch.column_stack([eyes.gaps, mouth_gap.masked_fill(is_hidden, torch.nan)]),
             gap_confidences=torch.column_stack([eyes.confidences, mouth_confidence.masked_fill(is_hidden, torch.nan)]),
+            shutness=eyes.shutness,
             gaze=eyes.gaze,
             gaze_confidence=eyes.gaze_confidence,
         )
@@ -67,7 +68,7 @@ def _as_published(gaps: Tensor, spreads: Tensor, out_of_view: Tensor) -> Parts:
     """Smith et al. give a gap for every part, and no gaze."""
     confidences = (1 - spreads).clamp(0, 1).masked_fill(out_of_view, 0)
     unknown = torch.full_like(gaps, torch.nan)
-    return Parts(gaps, confidences, gaze=unknown[:, :2], gaze_confidence=unknown[:, 2])
+    return Parts(gaps, confidences, shutness=unknown[:, :2], gaze=unknown[:, :2], gaze_confidence=unknown[:, 2])
 
 
 def _out_of_view(fit: Fit, frames: Tensor, limits: Tensor | None) -> Tensor:
