@@ -127,6 +127,10 @@ class Faces(Rows):
         return Heads(self.centre.astype(float), (BOX_INTEROCULARS * self.interocular).astype(float))
 
     @property
+    def pitch(self) -> np.ndarray:
+        return self.angles[:, 1]
+
+    @property
     def facing_right(self) -> np.ndarray:
         """(N,) from -1 for a profile toward the picture's left to 1 for one toward its right."""
         return -self.rotation[:, 0, 2]
@@ -134,14 +138,22 @@ class Faces(Rows):
 
 @dataclass
 class Parts(Rows):
-    """What is read from the eyes and the mouth; NaN for what is hidden."""
+    """What is read from the eyes and the mouth; NaN for what is hidden. Shut eyes are left to `face.lids`."""
 
     gaps: Array  # (N, 3) right eye, left eye and mouth, in interocular distances
     gap_confidences: Array  # (N, 3)
     shutness: Array  # (N, 2) each eye's log odds of being shut, where the model gives them
+    dimness: Array  # (N,) of the light on the eyes, from 0 to 1
     gaze: Array  # (N, 2) yaw and pitch in degrees from the camera
     gaze_confidence: Array  # (N,)
 
     @classmethod
     def unknown(cls, count: int) -> Self:
-        return cls(_unknown(count, 3), _unknown(count, 3), _unknown(count, 2), _unknown(count, 2), _unknown(count))
+        return cls(
+            gaps=_unknown(count, 3),
+            gap_confidences=_unknown(count, 3),
+            shutness=_unknown(count, 2),
+            dimness=_unknown(count),
+            gaze=_unknown(count, 2),
+            gaze_confidence=_unknown(count),
+        )

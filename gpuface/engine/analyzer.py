@@ -25,7 +25,7 @@ from gpuface.engine.rows import frame_columns, head_boxes
 from gpuface.engine.stills import boxed, still_columns, with_largest_face
 from gpuface.engine.survey import Survey, survey
 from gpuface.engine.thinning import follow_thinned
-from gpuface.face.blinks import with_blinks_shut
+from gpuface.face.lids import shut_in_frames
 from gpuface.face.runner import Runner
 from gpuface.face.stage import FaceStage
 from gpuface.head.detect import Detector
@@ -114,7 +114,7 @@ class Analyzer:
             followed = followed[window.core]
             parts = read_parts(self.stage, window, followed.faces, view, close_up)
             times = window.times[window.core]
-            parts = with_blinks_shut(parts, times)
+            parts = shut_in_frames(parts, followed.faces.pitch, times)
             columns = frame_columns(followed, parts, view, self.config.face.refine)
             yield {"time_s": times} | columns | {"frozen": frozen}
 

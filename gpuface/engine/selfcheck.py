@@ -18,6 +18,7 @@ from gpuface.core.twins import definitions_only
 from gpuface.core.types import Heads
 from gpuface.engine.agreement import compare
 from gpuface.engine.rows import face_columns
+from gpuface.face.lids import shut_in_stills
 from gpuface.face.runner import Runner
 from gpuface.face.stage import FaceStage
 from gpuface.video import open_video
@@ -65,5 +66,5 @@ def bundled_faces() -> Sample:
 def _results(stage: FaceStage, sample: Sample) -> Columns:
     index = np.arange(len(sample.frames))
     faces = stage.fit(sample.frames, index, sample.heads)
-    parts = stage.read_parts(sample.frames, index, faces)
+    parts = shut_in_stills(stage.read_parts(sample.frames, index, faces), faces.pitch)
     return face_columns(faces, parts, lambda points: points, 1)

@@ -15,6 +15,7 @@ from gpuface.engine.close_up import twice_as_large
 from gpuface.engine.rows import face_columns
 from gpuface.engine.search import Area, search
 from gpuface.engine.survey import shrink_for
+from gpuface.face.lids import shut_in_stills
 from gpuface.face.stage import FaceStage
 from gpuface.head.detect import Detector
 from gpuface.video import View
@@ -98,6 +99,7 @@ def _analyse(cut_outs: list[CutOut], stage: FaceStage) -> Columns:
     if len(large):
         close_ups = torch.from_numpy(np.array([cut_outs[row].close_up for row in large]))
         parts[large] = stage.read_parts(close_ups, np.arange(len(large)), twice_as_large(faces[large], origin=0.5))
+    parts = shut_in_stills(parts, faces.pitch)
     return face_columns(faces, parts, lambda points: points * shrinks[:, None] + origins, shrinks)
 
 

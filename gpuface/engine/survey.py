@@ -64,7 +64,7 @@ def survey(video: Video, config: Config, detector: Detector, stage: FaceStage) -
 
 
 def _survey_samples(video: Video, count: int, config: Config, detector: Detector, stage: FaceStage) -> Survey:
-    """Of the turn in which a driver shows bottom_right often."""
+    """Of the turn in which a driver shows most often."""
     whole = View(*config.view.region) if config.view.region else video.whole_frame
     video.check(whole)
     turns = (0, 90, 270, 180) if config.view.turn == "auto" else (config.view.turn,)

@@ -18,6 +18,7 @@ PATCH_INTEROCULAR = 48.0  # patch pixels per interocular distance
 # Interocular distances from the middle of the eye's corners to the patch's centre: up, and toward the nose.
 PATCH_RISE, PATCH_INSET = 0.05, 0.085
 USUAL_GAP, USUAL_GAP_ERROR, USUAL_GAZE_ERROR = 0.1, 0.015, 0.1
+EYE_ROWS, EYE_COLUMNS = slice(15, 25), slice(8, 24)  # of a patch: the eye itself
 FEATURES = 128
 MAX_SHADE = 7.0  # either way; a glint in a flat patch would leave 8 bits too coarse for the rest
 
@@ -100,6 +101,13 @@ def eye_patches(frames: Tensor, index: Tensor, fit: Fit) -> Tensor:
     placements = eye_placements(fit, PATCH_INTEROCULAR).flatten(0, 1)
     index = index[:, None].expand(-1, 2).flatten()
     return warp(frames, index, placements, HEIGHT, WIDTH).unflatten(0, (-1, 2))
+
+
+def darkness(patches: Tensor) -> Tensor:
+    """(B,): how many times as bright as the eye a patch's brightest row is, on average over both."""
+    eye = patches[..., EYE_ROWS, EYE_COLUMNS].mean((2, 3))
+    brightest = patches.mean(3).amax(2)
+    return ((brightest + 10) / (eye + 10)).mean(1)
 
 
 def head_direction(fit: Fit) -> Tensor:

@@ -36,6 +36,7 @@ class Format1EyeMeter(nn.Module):
             gaps=gaps.masked_fill(is_hidden, torch.nan),
             confidences=confidences.masked_fill(is_hidden, torch.nan),
             shutness=unknown,
+            dimness=unknown[:, 0],
             gaze=unknown,
             gaze_confidence=unknown[:, 0],
         )

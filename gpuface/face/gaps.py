@@ -52,6 +52,7 @@ class GapMeter(nn.Module):
             gaps=torch.column_stack([eyes.gaps, mouth_gap.masked_fill(is_hidden, torch.nan)]),
             gap_confidences=torch.column_stack([eyes.confidences, mouth_confidence.masked_fill(is_hidden, torch.nan)]),
             shutness=eyes.shutness,
+            dimness=eyes.dimness,
             gaze=eyes.gaze,
             gaze_confidence=eyes.gaze_confidence,
         )
@@ -67,8 +68,8 @@ class GapMeter(nn.Module):
 def _as_published(gaps: Tensor, spreads: Tensor, out_of_view: Tensor) -> Parts:
     """Smith et al. give a gap for every part, and no gaze."""
     confidences = (1 - spreads).clamp(0, 1).masked_fill(out_of_view, 0)
-    unknown = torch.full_like(gaps, torch.nan)
-    return Parts(gaps, confidences, shutness=unknown[:, :2], gaze=unknown[:, :2], gaze_confidence=unknown[:, 2])
+    unknown = torch.full_like(gaps[:, :2], torch.nan)
+    return Parts(gaps, confidences, unknown, dimness=unknown[:, 0], gaze=unknown, gaze_confidence=unknown[:, 0])
 
 
 def _out_of_view(fit: Fit, frames: Tensor, limits: Tensor | None) -> Tensor:

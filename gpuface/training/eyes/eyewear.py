@@ -6,8 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gpuface.face.eye_reader import EyeReader
-from gpuface.training.eyes.drawing import PATCH_PLACES, mean_of, spot
+from gpuface.face.eye_reader import EyeReader, darkness
 from gpuface.training.eyes.photos import EyePhotos
 from gpuface.training.losses import decided
 
@@ -27,13 +26,13 @@ class Eyewear(NamedTuple):
 
 def guess_eyewear(photos: EyePhotos) -> Eyewear:
     """Good enough to learn from, together with drawn glasses of both kinds."""
-    darkness = torch.cat([_darkness(part.patches()) for part in _in_parts(photos)])
+    dark = torch.cat([darkness(part.patches()) for part in _in_parts(photos)])
     bridge = torch.cat([_bridge(part.pictures) for part in _in_parts(photos)])
-    glasses = decided(bridge, bridge.quantile(NO_BRIDGE_SHARE), bridge.quantile(1 - BRIDGE_SHARE))
+    glasses = decided(bridge, bridge.quantile(NO_BRIDGE_SHARE).item(), bridge.quantile(1 - BRIDGE_SHARE).item())
     is_turned = photos.facing[:, 0].abs() > MAX_TURN
     return Eyewear(
         glasses=glasses.masked_fill((glasses == 1) & is_turned, torch.nan),
-        sunglasses=torch.where(darkness > darkness.quantile(1 - DARK_SHARE), torch.nan, 0),
+        sunglasses=torch.where(dark > dark.quantile(1 - DARK_SHARE), torch.nan, 0),
     )
 
 
@@ -47,13 +46,6 @@ def judge_eyewear(photos: EyePhotos, judge: EyeReader, hidden_bias: float = 0) -
 
 def _in_parts(photos: EyePhotos) -> Iterator[EyePhotos]:
     return map(photos.take, torch.arange(len(photos.row)).split(AT_ONCE))
-
-
-def _darkness(patches: Tensor) -> Tensor:
-    """(N,): the brightest row against the place of a lens."""
-    lens = mean_of(patches, spot(PATCH_PLACES.x / 0.3, (PATCH_PLACES.y - 0.05) / 0.16)).flatten(1)
-    brightest = patches.mean(3).amax(2)
-    return ((brightest + 10) / (lens + 10)).mean(1)
 
 
 def _bridge(pictures: Tensor) -> Tensor:
