@@ -12,6 +12,7 @@ from gpuface.engine import locate
 from gpuface.engine.search import search
 from gpuface.training.rendering.scene import Moment, Scene
 from gpuface.video import open_video
+from gpuface.video.in_memory import InMemoryVideo
 
 HEAD = np.s_[60:250, 170:330]  # of the bundled clip's frames
 FACE = np.array([79, 102])  # the face's centre in that
@@ -148,6 +149,16 @@ def test_the_mosaic_agrees_with_its_source(analyzer, shared, config):
     source = analyzer.video(shared / "data/eval/cabin/cabin06.mp4").to_pandas()
     assert view_of(table)["turn"] == 90
     assert (np.abs(table.to_pandas().yaw - source.yaw) < 8).mean() > 0.95
+
+
+def test_a_driver_under_a_fringe_is_not_given_up_for_a_clear_face_in_the_back(analyzer, shared):
+    with open_video(shared / "data/eval/cabin/cabin05.mp4") as video:
+        frames = np.stack([frame for _, frame in video.frames()])
+    for shift in range(8):
+        for gain in (1, 0.6, 0.3):
+            variant = (gain * frames[shift:, shift:, shift:]).astype(np.uint8)
+            (x, *_), *_ = analyzer.survey(InMemoryVideo(variant, 15)).describe()["seats"]
+            assert x > frames.shape[2] / 2
 
 
 def test_real_drivers_spliced_with_an_empty_stretch(analyzer, shared):

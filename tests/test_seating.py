@@ -82,5 +82,10 @@ def test_a_driver_who_turns_away_in_a_short_clip_is_still_there():
     assert seats(seating) == [[300, 60]]
 
 
+@pytest.mark.parametrize(("size", "asks"), [(30, False), (65, False), (130, True)])
+def test_one_glimpse_of_a_much_larger_face_asks_for_more_samples(size, asks):
+    assert seated((DRIVER, ALWAYS), ((60, 100, size), [0])).glimpsed_larger == asks
+
+
 def test_a_face_seen_once_is_nobody():
     assert not seated((DRIVER, ALWAYS), ((100, 100, 200), [0])).passengers

@@ -15,7 +15,7 @@ from gpuface.head.network import FACE_PX
 from gpuface.head.people import SAME_PLACE
 from gpuface.video.view import View
 
-MIN_DETECTOR_SCORE = 0.4
+MIN_DETECTOR_SCORE = 0.2  # low, as a driver who is missed here leaves the clip to a passenger
 MIN_PROBABILITY = 0.9  # of a face, by Stage 2
 MIN_UNEXPECTED_PROBABILITY = 0.99  # the same where none is expected: away from the seat, or in a turned view
 SURE_ODDS = 1000  # that something is a face, at which its certainty is 1

@@ -53,7 +53,7 @@ def survey(video: Video, config: Config, detector: Detector, stage: FaceStage) -
         found = _survey_samples(video, count, config, detector, stage)
         is_seen = found.seating.sightings >= MIN_SIGHTINGS and found.seating.certainty > MIN_CERTAINTY
         if round_number == 0:
-            is_done = is_seen and found.seating.rivalry < CLOSE_RIVALRY
+            is_done = is_seen and found.seating.rivalry < CLOSE_RIVALRY and not found.seating.glimpsed_larger
         else:
             is_done = is_seen or duration_s / count <= DENSE_S
         if is_done or count >= (video.info.frame_count or math.inf):

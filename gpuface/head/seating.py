@@ -21,6 +21,7 @@ class Seating:
     driver: Person | None = None
     passengers: tuple[Person, ...] = ()
     rivalry: float = 0  # the next most prominent person's share of the driver's prominence
+    glimpsed_larger: bool = False  # a face much larger than the driver's showed, but too seldom to count
 
     def with_sightings(self, frame_times: np.ndarray, found: Detections) -> Self:
         """With the faces found in some frames added. A known driver stays one; else it is the most prominent person."""
@@ -34,7 +35,9 @@ class Seating:
             return self
         driver, *others = sorted(newcomers, key=lambda person: person.prominence(frame_times), reverse=True)
         rivalry = others[0].prominence(frame_times) / driver.prominence(frame_times) if others else 0
-        return replace(self, driver=driver, passengers=tuple(others), rivalry=rivalry)
+        glimpsed = [person.places[0].size for person in people if len(person.times) < min_sightings]
+        glimpsed_larger = MIN_SIZE_RATIO * max(glimpsed, default=0) > driver.places[0].size
+        return replace(self, driver=driver, passengers=tuple(others), rivalry=rivalry, glimpsed_larger=glimpsed_larger)
 
     @property
     def sightings(self) -> int:
