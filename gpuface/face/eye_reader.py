@@ -41,6 +41,7 @@ class EyeReader(nn.Module):
             Convolution(16, 32, 3, stride=2),
             Convolution(32, 48, 3),
             Convolution(48, 64, 3, stride=2),
+            Convolution(64, 64, 3),
         )
         self.describe = nn.Sequential(Linear(64 * (HEIGHT // 8) * (WIDTH // 8), FEATURES))
         self.answer = nn.Sequential(Linear(2 * (FEATURES + 2) + 2, 192), Linear(192, 128), Linear(128, 8, last=True))

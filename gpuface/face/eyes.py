@@ -12,7 +12,8 @@ from gpuface.face.openness import gap_confidence
 from gpuface.face.refine import Fit
 
 EYE_SCALE = 0.05  # the paper's N: the error, in interocular distances, that leaves little confidence
-TURNED_LOGITS = 5.0  # taken off the odds of a shut eye in full profile, as an open one is a slit from the side
+# Added to the log odds of a shut eye. Real ones are less plain than drawn ones, but an open eye in profile is a slit.
+FRONTAL_LOGITS, PROFILE_LOGITS = 0.5, -6.0
 DIM, BRIGHT = 65.0, 85.0  # mean gray levels of the darker eye's patch
 MIN_GAP_ERRORS = 1.5  # a smaller gap than so many expected errors is not measured: only a shut eye has it
 DARK_LENSES = 2.3  # the `darkness` from which glasses hide the eyes
@@ -49,7 +50,7 @@ class EyeMeter(nn.Module):
         has_no_gaze = is_hidden.all(1)
 
         gaps = reading.gap.maximum(MIN_GAP_ERRORS * reading.gap_error).lerp(exemplar_gaps, self.exemplar_weight)
-        shutness = reading.shut_logit - TURNED_LOGITS * facing[:, :1].square()
+        shutness = reading.shut_logit + FRONTAL_LOGITS + (PROFILE_LOGITS - FRONTAL_LOGITS) * facing[:, :1].square()
         dimness = ((BRIGHT - patches.mean((2, 3)).amin(1)) / (BRIGHT - DIM)).clamp(0, 1)
         confidences = gap_confidence(reading.hidden_logit, reading.gap_error, EYE_SCALE)
         line_of_sight = facing.lerp(reading.gaze, 1 + LENS_GAIN * reading.glasses_logit.sigmoid()[:, None])

@@ -19,6 +19,7 @@ AWAKE_QUANTILE = 0.25  # of the pitch, so that sleeping for most of a window doe
 # A blink's lids are blurred and barely meet. A look down is as doubtful in one picture, but it lasts.
 BLINK_REACH_S = 0.2  # a blink's shut frames have open ones this long before and after
 NOISE_LOGITS = 2.0  # by which an open eye's log odds waver
+PEAK_WEIGHT = 2.0  # for what rises above that noise
 PLAINLY_SHUT = 1.5  # the log odds up to which speed can raise an eye
 
 
@@ -42,11 +43,11 @@ def _by_posture(parts: Parts, pitch: np.ndarray, usual_pitch: np.ndarray | float
 
 
 def _by_speed(shutness: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """(N,) log odds: a brief peak counts double, if the eye was seen both before and after."""
+    """(N,) log odds: what a brief peak adds, if the eye was seen both before and after."""
     before = np.interp(times - BLINK_REACH_S, times, shutness)
     after = np.interp(times + BLINK_REACH_S, times, shutness)
     peak = shutness - np.maximum(before, after)
-    return np.fmax(np.minimum(peak - NOISE_LOGITS, PLAINLY_SHUT - shutness), 0)
+    return np.fmax(np.minimum(PEAK_WEIGHT * (peak - NOISE_LOGITS), PLAINLY_SHUT - shutness), 0)
 
 
 def _shut(parts: Parts, shutness: np.ndarray) -> Parts:
