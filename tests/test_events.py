@@ -78,6 +78,12 @@ def test_a_partial_blink_counts_only_where_the_gap_is_steady():
     assert spans(trip, "blink") == near((10, 10.2))
 
 
+def test_lowered_lids_that_waver_between_two_blinks_make_no_third():
+    trip = Trip(noise=0, open_gap=0.12).close_eyes(4.9, 5.15).close_eyes(6.3, 6.55)
+    trip.set(EYES, 5.4, 6.05, 0.103).set(EYES, 5.65, 5.9, 0.09)
+    assert spans(trip, "blink") == near((4.9, 5.15), (6.3, 6.55))
+
+
 def test_at_one_frame_a_second_a_shut_frame_is_no_event_and_blinks_are_empty():
     found = findings(Trip(60, 1).close_eyes(9.9, 10.1).close_eyes(19.9, 21.1).close_eyes(29.9, 34.1))
     assert [(event.kind, event.start_s, event.end_s) for event in found.events] == [("long_closure", 30, 35)]

@@ -39,6 +39,18 @@ def rendered(scene, *moments):
     return pictures, np.column_stack([truth[name] for name in HEAD_BOX])
 
 
+def in_glasses(picture, points, transmission=1.0):
+    right, left = (points[eye].mean(0).astype(int) for eye in (slice(36, 42), slice(42, 48)))
+    lenses = np.ones(picture.shape)
+    for centre in (right, left):
+        cv2.ellipse(lenses, centre, (26, 16), 0, 0, 360, transmission, -1)
+    framed = (picture * lenses).astype(np.uint8)
+    for centre in (right, left):
+        cv2.ellipse(framed, centre, (26, 16), 0, 0, 360, 30, 2, cv2.LINE_AA)
+    cv2.line(framed, right + np.array([25, -4]), left + np.array([-25, -4]), 30, 3, cv2.LINE_AA)
+    return framed
+
+
 @given(angles, angles, angles)
 def test_gaze_angles_are_signed_as_the_heads(yaw, pitch, roll):
     fit = Fit(torch.zeros(1, 68, 2), rotation_from_angles(torch.tensor([[yaw, pitch, roll]])), torch.ones(1))
@@ -116,17 +128,15 @@ def test_training_scenes_carry_labels_that_the_reader_agrees_with(demo_frames, d
         assert (reading.glasses_logit.sigmoid() - scenes.glasses).abs().nanmean() < 0.25
 
 
-def test_glasses_are_told_and_their_lenses_allowed_for(analyzer, scene):
+def test_glasses_are_told_and_their_lenses_allowed_for(analyzer, scene, monkeypatch):
     (bare,), boxes = rendered(scene, Moment(eyes=(20, 0)))
     points = landmarks(analyzer.faces([bare], boxes).to_pandas())[0]
-    right, left = (points[eye].mean(0).astype(int) for eye in (slice(36, 42), slice(42, 48)))
-    framed = bare.copy()
-    for centre in (right, left):
-        cv2.ellipse(framed, centre, (26, 16), 0, 0, 360, 30, 2, cv2.LINE_AA)
-    cv2.line(framed, right + np.array([25, -4]), left + np.array([-25, -4]), 30, 3, cv2.LINE_AA)
+    framed = in_glasses(bare, points)
     found = analyzer.faces([bare, framed], boxes[[0, 0]]).to_pandas()
-    without, behind_lenses = found.gaze_yaw - found.yaw
-    assert behind_lenses / without == pytest.approx(1 + LENS_GAIN, abs=0.15)
+    monkeypatch.setattr("gpuface.face.eyes.LENS_GAIN", 0)
+    apparent = analyzer.faces([bare, framed], boxes[[0, 0]]).to_pandas()
+    gains = (found.gaze_yaw - found.yaw) / (apparent.gaze_yaw - apparent.yaw)
+    assert gains.tolist() == pytest.approx([1, 1 + LENS_GAIN], abs=0.06)
 
 
 def labelled(gaze, facing):
@@ -162,3 +172,11 @@ def test_portraits_with_no_labels_or_equal_ones_keep_them(label):
     labels = torch.full((20, 2), label)
     taught = apparent_gaze(labelled(labels, torch.zeros(20, 2)), torch.zeros(20), from_portraits=True)
     torch.testing.assert_close(taught, labels, equal_nan=True)
+
+
+@pytest.mark.parametrize(("transmission", "is_hidden"), [(0.85, False), (0.15, True)])
+def test_dark_lenses_hide_the_eyes_and_clear_ones_do_not(analyzer, scene, transmission, is_hidden):
+    (picture,), boxes = rendered(scene, Moment())
+    points = landmarks(analyzer.faces([picture], boxes).to_pandas())[0]
+    found = analyzer.faces([in_glasses(picture, points, transmission)], boxes).to_pandas()
+    assert (found[EYE_GAPS + GAZE].isna() == is_hidden).all(axis=None)

@@ -173,6 +173,7 @@ def tensor_stages(device):
     return [*values.values(), is_gray(patches), predict(weights, values["mhog"])]
 
 
+@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="needs a CUDA build of torch, though no GPU")
 def test_the_tensor_stages_run_on_fake_cuda():
     with FakeTensorMode():
         assert {output.device.type for output in tensor_stages("cuda")} == {"cuda"}

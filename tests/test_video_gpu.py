@@ -34,6 +34,7 @@ def test_device_buffer_gathers_what_the_cpu_buffer_does(limited):
         on_device.shift(2, 8)
 
 
+@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="needs a CUDA build of torch, though no GPU")
 def test_frames_decoded_on_the_device_stay_there():
     with FakeTensorMode():
         buffer = DeviceBuffer(VIEW, 4, torch.device("cuda"))

@@ -47,8 +47,12 @@ def find_blinks(signals: Signals, open_gap: np.ndarray, taken: np.ndarray, setti
     is_full = (lowest <= PARTIAL) & (length_s <= settings.long_closure_s + TRAVEL_S) & (seen_before | seen_after)
     # Lids that only half shut have followed a glance down, unless they come straight back.
     earlier, later = timeline.widened(first, stop, TRAVEL_S)
-    around = np.minimum(extremes(np.fmax, of_level, earlier, first), extremes(np.fmax, of_level, stop, later))
-    is_partial = (length_s <= MAX_PARTIAL_S) & (around >= REOPENED)
+
+    def widest_on_both_sides(values: np.ndarray) -> np.ndarray:
+        return np.minimum(extremes(np.fmax, values, earlier, first), extremes(np.fmax, values, stop, later))
+
+    dips = extremes(np.fmin, gap, first, stop) <= settings.blink_share * widest_on_both_sides(gap)
+    is_partial = (length_s <= MAX_PARTIAL_S) & dips & (widest_on_both_sides(of_level) >= REOPENED)
     is_blink = (is_full | is_partial) & (timeline.seconds(first, stop, taken) == 0)
     first, stop = first[is_blink], stop[is_blink]
 

@@ -11,7 +11,7 @@ from gpuface.behaviour.timeline import spread
 from gpuface.core.event_settings import EventSettings
 
 SHUT_FOR_ANYONE = 0.025  # an eyelid gap
-SCATTER_MARGIN = 3.5  # standard deviations of the gaze on the road, which a glance must exceed
+SCATTER_MARGIN = 3.0  # standard deviations of the gaze on the road, which a glance must exceed
 FITTING_ROUNDS = 3
 NOWHERE = (np.nan, np.nan)
 

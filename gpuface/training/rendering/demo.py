@@ -15,8 +15,9 @@ CLOSURE_S = (17.2, 18.6)
 YAWN_S = (12.4, 15.2)
 LOOKS = ((3.4, 6.0, 48), (8.0, 10.6, -42))  # by the head: start, end and yaw
 GLANCES = ((1.37, 2.03, (0, 25)), (16.5, 17.03, (-30, 0)))  # by the eyes alone: start, end, and yaw and pitch
+LOOK_EASE_S, GLANCE_EASE_S = 0.35, 0.04  # half of the time that the head and the eyes take to move
 # Where the true events begin and end. They are fixed, so that the truth stays put when a setting is tuned.
-YAWN_GAP, HEAD_YAW_DEG, GAZE_YAW_DEG, GAZE_PITCH_DEG = 0.3, 25, 15, 12
+YAWN_GAP, HEAD_YAW_DEG = 0.3, 25
 
 
 def script(times: np.ndarray) -> list[Moment]:
@@ -30,8 +31,8 @@ def script(times: np.ndarray) -> list[Moment]:
     yawn = held(*YAWN_S, 0.45)
     blinks = [held(time - 0.1, time + 0.1, 0.06) for time in BLINKS_S]
     lids = np.max([held(*CLOSURE_S, 0.12), 0.25 * yawn, *blinks], 0)
-    eyes = np.sum([np.outer(held(start, stop, 0.04), angles) for start, stop, angles in GLANCES], 0)
-    yaw = sway(3, 5.3) + sum(angle * held(start, stop, 0.35) for start, stop, angle in LOOKS)
+    eyes = np.sum([np.outer(held(start, stop, GLANCE_EASE_S), angles) for start, stop, angles in GLANCES], 0)
+    yaw = sway(3, 5.3) + sum(angle * held(start, stop, LOOK_EASE_S) for start, stop, angle in LOOKS)
     pitch = sway(2, 3.7) - 7 * yawn + 5 * held(*CLOSURE_S, 0.5)
     roll = sway(3, 6.1) - 0.08 * yaw
     right, down = sway(3, 7.3), sway(1.5, 2.9)
@@ -65,7 +66,7 @@ def write_demo(folder: Path) -> None:
 
 
 def _events(times: np.ndarray, moments: list[Moment], truth: Columns) -> list[tuple[str, float, float, str]]:
-    """An event lasts while the lids are over half shut, or the mouth, head or gaze is past its limit."""
+    """An event lasts while the lids are over half shut, or the mouth or head is past its limit."""
     shut = np.array([moment.blink > SHUT for moment in moments])
     in_closure = (times > CLOSURE_S[0] - 0.3) & (times < CLOSURE_S[1] + 0.3)
     states = (
@@ -74,9 +75,7 @@ def _events(times: np.ndarray, moments: list[Moment], truth: Columns) -> list[tu
         ("yawn", "", truth["mouth_gap"] > YAWN_GAP),
         ("head_off_road", "right", truth["yaw"] > HEAD_YAW_DEG),
         ("head_off_road", "left", truth["yaw"] < -HEAD_YAW_DEG),
-        ("eyes_off_road", "right", truth["gaze_yaw"] > GAZE_YAW_DEG),
-        ("eyes_off_road", "left", truth["gaze_yaw"] < -GAZE_YAW_DEG),
-        ("eyes_off_road", "down", truth["gaze_pitch"] > GAZE_PITCH_DEG),
+        *(("eyes_off_road", direction, state) for direction, state in _glances(times)),
     )
     events = []
     for kind, direction, state in states:
@@ -84,3 +83,13 @@ def _events(times: np.ndarray, moments: list[Moment], truth: Columns) -> list[tu
         for start_s, end_s in (changes / FPS).round(3).reshape(-1, 2).tolist():
             events.append((kind, start_s, end_s, direction))
     return sorted(events, key=lambda event: event[1])
+
+
+def _glances(times: np.ndarray) -> list[tuple[str, np.ndarray]]:
+    """Each one's direction and frames: as in ISO 15007, from the start of the move to the start of the move back."""
+    moves = [(start - LOOK_EASE_S, stop - LOOK_EASE_S, (yaw, 0)) for start, stop, yaw in LOOKS]
+    moves += [(start - GLANCE_EASE_S, stop - GLANCE_EASE_S, angles) for start, stop, angles in GLANCES]
+    return [
+        ("down" if pitch else "right" if yaw > 0 else "left", (times > start) & (times <= stop))
+        for start, stop, (yaw, pitch) in moves
+    ]
