@@ -13,7 +13,7 @@ from gpuface.face.refine import Fit
 
 EYE_SCALE = 0.05  # the paper's N: the error, in interocular distances, that leaves little confidence
 # Added to the log odds of a shut eye. Real ones are less plain than drawn ones, but an open eye in profile is a slit.
-FRONTAL_LOGITS, PROFILE_LOGITS = 0.5, -6.0
+FRONTAL_LOGITS, PROFILE_LOGITS = 0.5, -5.0
 DIM, BRIGHT = 65.0, 85.0  # mean gray levels of the darker eye's patch
 MIN_GAP_ERRORS = 1.5  # a smaller gap than so many expected errors is not measured: only a shut eye has it
 DARK_LENSES = 2.3  # the `darkness` from which glasses hide the eyes

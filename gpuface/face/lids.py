@@ -13,7 +13,7 @@ STEEPNESS = 1.5  # how fast a gap falls to 0 around even odds
 
 # In dim light a squint and a sleeping eye are both a dark line, and the head's pitch tells them apart.
 RAISED_TO_SUNK_DEG = (-9.0, 15.0)
-RAISED_TO_SUNK_LOGITS = (-6.0, 4.0)
+RAISED_TO_SUNK_LOGITS = (-6.0, 3.0)
 AWAKE_QUANTILE = 0.25  # of the pitch, so that sleeping for most of a window does not become the usual pose
 
 # A blink's lids are blurred and barely meet. A look down is as doubtful in one picture, but it lasts.

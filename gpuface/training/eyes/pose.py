@@ -29,6 +29,7 @@ class Borders(NamedTuple):
 # Sharp pictures tell a squint from sleep. In soft ones, a lid that is nearly down looks shut.
 STRICT = Borders(label=(0.025, 0.04), lid_raised=(0.15, 0.35), min_open_gap=0.018)
 LENIENT = Borders(label=(0.05, 0.06), lid_raised=(0.4, 0.6), min_open_gap=0.028)
+DROWSY = Borders(label=(0.055, 0.065), lid_raised=(0.5, 0.7), min_open_gap=0.035)  # a microsleep's lids need not meet
 
 
 class Shares(NamedTuple):

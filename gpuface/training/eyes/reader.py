@@ -15,7 +15,7 @@ from gpuface.training.eyes.camera import Camera
 from gpuface.training.eyes.eyewear import Eyewear, guess_eyewear, judge_eyewear
 from gpuface.training.eyes.gaze_labels import apparent_gaze
 from gpuface.training.eyes.photos import EyePhotos, cut_eyes
-from gpuface.training.eyes.pose import TRUE_LABEL, Shares
+from gpuface.training.eyes.pose import DROWSY, STRICT, TRUE_LABEL, Shares
 from gpuface.training.eyes.scenes import EyeRecipe, EyeSceneMaker, EyeScenes, batches
 from gpuface.training.losses import cross_entropy, gap_loss, laplace, mean_where_known
 from gpuface.training.optimise import TrainingRun, initialise, optimise
@@ -29,14 +29,24 @@ MIN_FACES_FROM_NOTHING = 20000
 LARGE = EyeRecipe(
     Camera((42, 48), blur=0.3, sharpened=0.6),
     Shares(shut=0.1, drooping=0.08, narrowed=0.3),
+    STRICT,
     sharp_photos=True,
     infrared=0,
     obstacle=0.06,
 )
 DAY = EyeRecipe(Camera((26, 38), blur=0.8, sharpened=0.3), Shares(shut=0.17, narrowed=0.08), blinking=0.5)
+SOFT = EyeRecipe(
+    Camera((24, 34), blur=1.5, sharpened=0.3, exposure=(0.3, 0.7)),
+    Shares(shut=0.3, narrowed=0.03, drooping=0.06, winking=0.2),
+    blinking=0.6,
+    glasses=0.4,
+    glare=0.3,
+    obstacle=0.04,
+)
 INFRARED = EyeRecipe(
     Camera((40, 48), blur=0.8, sharpened=0.8, exposure=(0.3, 0.7)),
     Shares(drawn=0.8, narrowed=0.6, shut=0.25),
+    STRICT,
     sharp_photos=True,
     infrared=1,
     nod=0.7,
@@ -45,6 +55,7 @@ INFRARED = EyeRecipe(
 NIGHT = EyeRecipe(
     Camera((21, 32), blur=1.9, sharpened=0.2, exposure=(0.18, 0.55)),
     Shares(drawn=0.1, shifted=0.2, narrowed=0.08, shut=0.22, drooping=0.12, winking=0.06),
+    DROWSY,
     side_light=0.8,
     nod=0.4,
     glasses=0.35,
@@ -57,7 +68,7 @@ HARSH = EyeRecipe(
     Shares(narrowed=0.15, shut=0.15),
     side_light=0.4,
 )
-RECIPES = (LARGE, DAY, NIGHT, INFRARED, NIGHT, LARGE, DAY, NIGHT, HARSH)  # taken in turn
+RECIPES = (LARGE, DAY, NIGHT, INFRARED, NIGHT, LARGE, SOFT, DAY, NIGHT, HARSH)  # taken in turn
 EYEWEAR = EyeRecipe(
     Camera((30, 48), blur=0.5, sharpened=0.4),
     Shares(drawn=0, shifted=0, shut=0.1, drooping=0),

@@ -16,7 +16,7 @@ from gpuface.training.eyes.eyewear import Eyewear
 from gpuface.training.eyes.lids import redraw
 from gpuface.training.eyes.light import relit
 from gpuface.training.eyes.photos import EyePhotos, sharpness
-from gpuface.training.eyes.pose import LENIENT, STRICT, Shares, choose_pose
+from gpuface.training.eyes.pose import LENIENT, Borders, Shares, choose_pose
 
 GROUP = 64  # faces that are drawn at once and share a camera
 LIGHTINGS = 512
@@ -30,6 +30,7 @@ class EyeRecipe(NamedTuple):
 
     camera: Camera
     lids: Shares
+    borders: Borders = LENIENT
     sharp_photos: bool = False
     infrared: float = 0.1
     nod: float = 0.15
@@ -67,7 +68,7 @@ class EyeSceneMaker:
         cumulative = self._cumulative(recipe)
         chosen = torch.searchsorted(cumulative, torch.rand(GROUP)).clamp(max=len(cumulative) - 1)
         photos = self.photos.take(chosen)
-        pose = choose_pose(photos, recipe.lids, STRICT if recipe.sharp_photos else LENIENT)
+        pose = choose_pose(photos, recipe.lids, recipe.borders)
 
         places = _misplaced(dice)
         size, in_photo = _reshaped(places, per_face(photos.facing), dice)
