@@ -1,5 +1,6 @@
 """Fits the confidences on faces that no part of the model has seen."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -22,6 +23,7 @@ from gpuface.training.rendered import rendered_heads
 from gpuface.training.scenes import SceneMaker, Scenes, pose_weights
 
 BATCHES, BATCH = 60, 200
+MIN_USES = 6  # of each face, however brief the training: these weights are always fitted anew
 RECIPE = replace(refiner.RECIPE, faceless=0)
 
 
@@ -38,7 +40,8 @@ def calibrate(tensors: dict[str, Tensor], unseen: Corpus, run: TrainingRun) -> d
     maker = SceneMaker(unseen, RECIPE, pose_weights(unseen), rng, rendered_heads(unseen, run).faces)
 
     tables, agreements = [], []
-    for _ in run.progress.track(range(run.share_of(BATCHES)), description="confidence"):
+    batches = run.share_of(BATCHES, minimum=math.ceil(MIN_USES * len(unseen) / BATCH))
+    for _ in run.progress.track(range(batches), description="confidence"):
         scenes = maker.draw(BATCH)
         pictures = scenes.pictures, torch.arange(BATCH)
         centre, size, _ = _misplaced(scenes, shift=0.15, change=0.2)
