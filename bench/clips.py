@@ -9,7 +9,7 @@ import av
 import cv2
 import numpy as np
 
-from gpuface.core.resources import DEMO_CLIP
+from gpuface.core.release import DEMO_CLIP
 from gpuface.video import open_video
 from gpuface.video.picture import letterboxed
 

@@ -14,11 +14,10 @@ from torch.utils._pytree import tree_leaves
 
 from gpuface.core.config import Config
 from gpuface.core.model import load_model
-from gpuface.core.twins import definitions_only
 from gpuface.engine.selfcheck import bundled_faces
-from gpuface.face import words
-from gpuface.face.runner import Runner
-from gpuface.face.stage import FaceStage
+from gpuface.face.exemplars import words
+from gpuface.face.stage import FaceStage, Runner
+from gpuface.kernels.twins import definitions_only
 
 NO_KERNEL = {"empty", "empty_like", "new_empty", "empty_strided", "_unsafe_view", "lift_fresh", "scalar_tensor"}
 WRITE_ONLY = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "fill_", "zero_"}

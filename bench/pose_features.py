@@ -16,11 +16,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 
-from gpuface.core.sheets import Sheet, read_sheet, write_sheet
-from gpuface.core.text_tables import text_table
 from gpuface.pose_features.labels import BOX
 from gpuface.pose_features.points import POINT_COLUMNS, POINTS
 from gpuface.pose_features.report import CSV_HEADER
+from gpuface.sheets.sheet import Sheet, read_sheet, write_sheet
+from gpuface.sheets.terminal import text_table
 from gpuface.training.rendering.sequences import write_sequences
 
 ROOT = Path(__file__).resolve().parents[1]

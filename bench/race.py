@@ -14,8 +14,8 @@ import torch
 from bench import processes
 from bench.clips import frame_count, write_720p, write_trips
 from gpuface.core.devices import usable_cores
-from gpuface.core.resources import ASSETS, DEMO_CLIP
-from gpuface.core.text_tables import text_table
+from gpuface.core.release import ASSETS, DEMO_CLIP
+from gpuface.sheets.terminal import text_table
 
 CONFIGS = ("default", "fast")
 LARGE_CLIP_S = 120

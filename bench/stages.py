@@ -11,11 +11,11 @@ import torch
 
 from bench.clips import FPS, demo_frames
 from gpuface import Analyzer
-from gpuface.core.crop import CROP, placement_at, warp
 from gpuface.core.devices import CPU_SERVER
 from gpuface.core.types import Heads
-from gpuface.face.sift import gradient_cells
+from gpuface.face.exemplars.sift import gradient_cells
 from gpuface.head.track import track
+from gpuface.kernels.crop import CROP, placement_at, warp
 
 BOX = (205.5, 118.5, 87.0, 87.0)  # about where the face is in the bundled clip
 HEAD = Heads(np.array([[249.0, 162.0]]), np.array([87.0]))
@@ -34,7 +34,7 @@ def median_time(work: Callable[[], object], device: torch.device, repeats: int =
 
 
 def decode(analyzer: Analyzer, clip: Path) -> None:
-    with analyzer.open(clip) as video:
+    with analyzer._engine.open(clip) as video:
         for _ in video.pictures(0, math.inf):
             pass
 
@@ -45,15 +45,15 @@ def worker_time(clips: list[Path]) -> float:
     analyzer.frames(demo_frames()[:30])  # loads the kernels
     started, frames = time.process_time(), 0
     for clip in clips:
-        with analyzer.open(clip) as video:
-            frames += sum(len(rows["time_s"]) for rows in analyzer.rows(video, analyzer.survey(video)))
+        with analyzer._engine.open(clip) as video:
+            frames += sum(len(rows["time_s"]) for rows in analyzer._engine.rows(video, analyzer._engine.survey(video)))
     return (time.process_time() - started) / frames
 
 
 @torch.inference_mode()
 def stage_times(analyzer: Analyzer) -> Iterator[tuple[str, float]]:
     """Name and seconds a frame, in batches of the device's size. Stage 1 is always on the CPU."""
-    device, stage = analyzer.device, analyzer.stage
+    device, stage = analyzer.device, analyzer._engine.stage
     fitter, count = stage.runner.model.fitter, stage.runner.batcher.size
     frames = torch.from_numpy(demo_frames())
     index, heads = np.arange(count) % len(frames), HEAD[np.zeros(count, int)]
@@ -67,7 +67,9 @@ def stage_times(analyzer: Analyzer) -> Iterator[tuple[str, float]]:
     tracking = median_time(lambda: track(frames, np.arange(len(frames)) / FPS, every_fifth, 5), device)
     yield "Tracking", tracking / len(frames)
     steps = {
-        "Detector, on a frame that it runs on": lambda: analyzer.detector.near(frames, index, heads, by_network=True),
+        "Detector, on a frame that it runs on": lambda: analyzer._engine.detector.near(
+            frames, index, heads, by_network=True
+        ),
         "Crop and gradient cells, each pass": lambda: gradient_cells(warp(*on_device, CROP, CROP)),
         "Words, votes and consensus": lambda: fitter.consensus(cells),
         "Refinement, first pass": lambda: fitter.refiner.locate(cells, None),

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 import gpuface
-from gpuface.core.resources import DEMO_CLIP
-from gpuface.core.tables import to_columns
+from gpuface.core.release import DEMO_CLIP
+from gpuface.store.tables import to_columns
 from tests.stored_trips import store
 
 DEMO_S = 20

@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 from gpuface.core.errors import GpufaceError
-from gpuface.core.version import VERSION as __version__
+from gpuface.core.release import VERSION as __version__
 
 if TYPE_CHECKING:
-    from gpuface.engine.analyzer import Analyzer
+    from gpuface.analyzer import Analyzer
     from gpuface.study.results import load
 
 __all__ = ["Analyzer", "GpufaceError", "__version__", "load"]
@@ -15,7 +15,7 @@ __all__ = ["Analyzer", "GpufaceError", "__version__", "load"]
 def __getattr__(name: str) -> Any:
     # On first use: `gpuface --help` and a batch's parent process need neither torch nor pandas.
     if name == "Analyzer":
-        from gpuface.engine.analyzer import Analyzer
+        from gpuface.analyzer import Analyzer
 
         return Analyzer
     if name == "load":

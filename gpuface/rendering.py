@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gpuface.core.resources import ASSETS
+from gpuface.core.release import ASSETS
 from gpuface.training.rendering.demo import write_demo
 from gpuface.training.rendering.head import bundle_head
 from gpuface.training.rendering.sequences import write_sequences

@@ -20,7 +20,7 @@ from gpuface.batch.run import run_batch
 from gpuface.batch.tasks import Failed, Method
 from gpuface.core.columns import FACE_COLUMNS, HEAD_COLUMNS
 from gpuface.core.errors import VideoError
-from gpuface.core.sheets import read_sheet
+from gpuface.sheets.sheet import read_sheet
 from gpuface.video import open_video, window_seconds
 
 LIGHT = Method("batch_support:LightAnalyzer", "batch_support:model_hash")
@@ -61,7 +61,7 @@ class LightAnalyzer:
                 yield rows(times[first : first + ROWS_AT_ONCE], levels[first : first + ROWS_AT_ONCE])
 
     def provenance(self):
-        from gpuface.core.tables import provenance
+        from gpuface.core.config import provenance
 
         return provenance(self.config, self.model_hash)
 

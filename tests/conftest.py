@@ -7,7 +7,7 @@ import torch
 from hypothesis import settings
 
 import gpuface
-from gpuface.core.resources import ASSETS, DEMO_CLIP
+from gpuface.core.release import ASSETS, DEMO_CLIP
 from gpuface.video import open_video
 
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)

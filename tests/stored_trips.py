@@ -10,14 +10,14 @@ import numpy as np
 from typer.testing import CliRunner
 
 from gpuface.cli import app
-from gpuface.core.config import load_config
-from gpuface.core.tables import provenance, write_table
+from gpuface.core.config import load_config, provenance
 from gpuface.store import layout
 from gpuface.store.findings import draft_findings
 from gpuface.store.ledger import Ledger
-from gpuface.store.recipe import Drafted, Recipe, Source, TableFacts
+from gpuface.store.recipe import Drafted, Recipe, TableFacts, VideoIdentity
 from gpuface.store.stamps import Stamp, stamp_of
 from gpuface.store.summary import write_summary
+from gpuface.store.tables import write_table
 
 WIDTH, HEIGHT = 160, 120
 MARKUP = "=<img src=x onerror=alert(1)> \"a\" & 'b', ü #1 100%.mp4"
@@ -51,7 +51,7 @@ def store(folder, name, columns, codec=None, table=".frames.parquet", view=None,
     stamp = stamp_of(path) if codec else Stamp(len(columns["time_s"]) + 1, time.time_ns(), crc)
     recipe = Recipe(config.model_dump(mode="json"), frozenset(), "made-up", None, table)
     ledger = Ledger(folder, recipe, [], ())
-    claim = ledger.claim(Source(str(path), (name,), 0, stamp))
+    claim = ledger.claim(VideoIdentity(str(path), (name,), 0, stamp))
     write_table(claim.draft.path(table), columns, provenance(config, "made-up"))
     draft_findings(claim.draft, columns, claim.settings, claim.work.corrections)
     info = {"width": WIDTH, "height": HEIGHT, "fps": 15.0, "view": view or {"turn": 0}}

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import cohen_kappa_score
 
-from gpuface.evaluation.agreement import BlandAltman, cohens_kappa, count_frames, match_events
-from gpuface.evaluation.spans import Spans
+from gpuface.study.coding.agreement import BlandAltman, cohens_kappa, count_frames, match_events
+from gpuface.study.coding.spans import Spans
 
 SECONDS = np.arange(40) + 0.5
 any_spans = st.lists(st.tuples(st.integers(0, 30), st.integers(1, 8)), max_size=6).map(

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuface.batch.inputs import Clip, Shard, find_clips
+from gpuface.batch.inputs import InputClip, Shard, find_clips
 from gpuface.core.errors import GpufaceError
 
 
@@ -156,7 +156,7 @@ def test_an_ambiguous_list_is_refused(text, message):
 
 
 def test_shards_cover_each_clip_once_evenly_and_never_change():
-    clips = [Clip(f"/in/{number}.mp4", f"/in/{number}.mp4", 1) for number in range(1000)]
+    clips = [InputClip(f"/in/{number}.mp4", f"/in/{number}.mp4", 1) for number in range(1000)]
     owners = [[index for index in range(4) if Shard(index, 4).holds(clip)] for clip in clips]
     assert all(len(owner) == 1 for owner in owners)
     assert all(200 < owners.count([index]) < 300 for index in range(4))

@@ -20,9 +20,9 @@ from gpuface.batch.run import DECODERS
 from gpuface.batch.tasks import Method
 from gpuface.core.columns import FRAME_COLUMNS
 from gpuface.core.errors import GpufaceError
-from gpuface.core.resources import MODEL
-from gpuface.core.tables import read_frames, read_provenance
+from gpuface.core.release import MODEL
 from gpuface.store.folder import ResultFolder
+from gpuface.store.tables import read_frames, read_provenance
 
 run = run_inline
 

@@ -37,8 +37,8 @@ from gpuface.batch.run import run_batch
 from gpuface.batch.tasks import Method
 from gpuface.core.devices import resolve_devices
 from gpuface.core.errors import GpufaceError
-from gpuface.core.resources import DEMO_CLIP
-from gpuface.engine.placement import Placement
+from gpuface.core.release import DEMO_CLIP
+from gpuface.engine.link import Placement
 from gpuface.store.folder import ResultFolder
 
 START_ONCE = Method("batch_support:start_once", "batch_support:model_hash")
@@ -83,7 +83,7 @@ def test_no_more_workers_start_than_there_is_work_for(clips, out, monkeypatch):
 
     assignments, worker_type = [], local.Worker
     monkeypatch.setattr(local, "Worker", lambda *given: assignments.append(given[-1]) or worker_type(*given))
-    monkeypatch.setattr("gpuface.engine.placement.placements", lambda *_: nullcontext(Placement(["cuda:0", "cuda:1"])))
+    monkeypatch.setattr("gpuface.engine.link.placements", lambda *_: nullcontext(Placement(["cuda:0", "cuda:1"])))
     run(clips, out, workers=8, device="cuda")
     assert [assignment()[1] for assignment in assignments] == ["cuda:0", "cuda:1", "cuda:0"]
 

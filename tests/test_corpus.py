@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from gpuface.core.columns import ANGLES, GAPS
 from gpuface.core.errors import GpufaceError
 from gpuface.core.geometry import MIRRORED, rotation_from_angles
-from gpuface.core.resources import MODEL
+from gpuface.core.release import MODEL
 from gpuface.training import pts
 from gpuface.training.corpus import load_corpus
 from gpuface.training.rendering.head import load_head

@@ -10,22 +10,21 @@ from results import configured
 
 from gpuface import Analyzer, GpufaceError
 from gpuface.core import cuda
-from gpuface.core.batching import Batcher
 from gpuface.core.columns import FACE_COLUMNS, HEAD_BOX
 from gpuface.core.config import load_config
 from gpuface.core.model import load_model
-from gpuface.core.resources import DEMO_CLIP, MODEL
-from gpuface.core.tables import to_columns
-from gpuface.engine.agreement import compare
+from gpuface.core.release import DEMO_CLIP, MODEL
 from gpuface.engine.doctor import check_gpu
-from gpuface.engine.selfcheck import bundled_faces, checked_runner
-from gpuface.face import words
+from gpuface.engine.selfcheck import bundled_faces, checked_runner, compare
+from gpuface.face.exemplars import words
 from gpuface.face.stage import FaceStage
+from gpuface.kernels.batching import Batcher
+from gpuface.store.tables import to_columns
 
 
 @pytest.fixture
 def gpu(monkeypatch):
-    monkeypatch.setattr("gpuface.core.batching.SIZES", {"cpu": (8, 64), "cuda": (4, 8, 16)})
+    monkeypatch.setattr("gpuface.kernels.batching.SIZES", {"cpu": (8, 64), "cuda": (4, 8, 16)})
     with PretendGpu().install(monkeypatch) as pretend:
         yield pretend
 
@@ -68,7 +67,7 @@ def test_a_gpu_that_gives_wrong_words_is_refused_by_cuda_and_passed_over_by_auto
     monkeypatch.setattr(words, "_descend", racing)
     with pytest.raises(GpufaceError, match="cuda:7 cannot be used: on the bundled faces it DIFFERS"):
         Analyzer(device=GPU)
-    monkeypatch.setattr("gpuface.engine.loading.resolve_devices", lambda name: [str(GPU)])
+    monkeypatch.setattr("gpuface.engine.selfcheck.resolve_devices", lambda name: [str(GPU)])
     assert Analyzer().device.type == "cpu"
     assert "cuda:7 cannot be used" in caplog.text
 

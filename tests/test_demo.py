@@ -12,7 +12,7 @@ from gpuface.behaviour.findings import find
 from gpuface.behaviour.signals import SIGNALS
 from gpuface.core.columns import GAZE
 from gpuface.core.event_settings import EventSettings
-from gpuface.core.resources import ASSETS, DEMO_CLIP
+from gpuface.core.release import ASSETS, DEMO_CLIP
 
 
 def assert_known_events(found):

@@ -9,7 +9,7 @@ from results import centres, configured, landmark_error, landmarks
 
 from gpuface import Analyzer, GpufaceError
 from gpuface.engine import locate
-from gpuface.engine.search import search
+from gpuface.engine.survey import search
 from gpuface.training.rendering.scene import Moment, Scene
 from gpuface.video import open_video
 from gpuface.video.in_memory import InMemoryVideo
@@ -157,7 +157,7 @@ def test_a_driver_under_a_fringe_is_not_given_up_for_a_clear_face_in_the_back(an
     for shift in range(8):
         for gain in (1, 0.6, 0.3):
             variant = (gain * frames[shift:, shift:, shift:]).astype(np.uint8)
-            (x, *_), *_ = analyzer.survey(InMemoryVideo(variant, 15)).describe()["seats"]
+            (x, *_), *_ = analyzer._engine.survey(InMemoryVideo(variant, 15)).describe()["seats"]
             assert x > frames.shape[2] / 2
 
 

@@ -9,7 +9,7 @@ from trips import Trip
 
 from gpuface.core.columns import FACE_COLUMNS, LANDMARK_X, LANDMARK_Y
 from gpuface.core.errors import GpufaceError
-from gpuface.core.tables import write_table
+from gpuface.store.tables import write_table
 
 HEAD, ELSEWHERE = [50, 30, 60, 70], [0, 0, 20, 20]
 
@@ -34,12 +34,10 @@ def test_heads_after_each_step(folder, monkeypatch):
         "elimination": [[0, *HEAD]],
         "tracking": [[0, *HEAD], [1, *HEAD], [2, *HEAD], [8, *ELSEWHERE]],
     }
-    analyzer = SimpleNamespace(
+    engine = SimpleNamespace(
         model_hash="made-up", head_steps=lambda path, fps: {name: np.array(rows, float) for name, rows in steps.items()}
     )
-    monkeypatch.setitem(
-        sys.modules, "gpuface.engine.analyzer", SimpleNamespace(Analyzer=lambda config, device: analyzer)
-    )
+    monkeypatch.setitem(sys.modules, "gpuface.engine.pipeline", SimpleNamespace(Engine=lambda config, device: engine))
     labels = "clip,frame,x,y,w,h\n" + "".join(f"a,{frame},50,30,60,70\n" for frame in (0, 1, 2, 8)) + "a,3,,,,\n"
     heads = evaluate(folder, labels)["heads"]
     assert heads.values.tolist() == [
@@ -48,7 +46,7 @@ def test_heads_after_each_step(folder, monkeypatch):
         ["tracking", 3, 1, 1, 0.75, 0.75],
         ["result", 3, 1, 1, 0.75, 0.75],
     ]
-    analyzer.model_hash = "newer"
+    engine.model_hash = "newer"
     with pytest.raises(GpufaceError, match="another model"):
         evaluate(folder, labels)
     assert evaluate(folder, labels, "--no-steps")["heads"].step.tolist() == ["result"]
@@ -57,7 +55,7 @@ def test_heads_after_each_step(folder, monkeypatch):
 def test_steps_are_not_taken_from_a_video_that_changed(tmp_path, monkeypatch):
     store(tmp_path / "out", "a.mp4", Trip(1).columns(), "libx264")
     (tmp_path / "videos/a.mp4").write_text("another")
-    monkeypatch.setattr("gpuface.evaluation.heads._analyzer_for", lambda *_: None)
+    monkeypatch.setattr("gpuface.study.coding.heads._engine_for", lambda *_: None)
     with pytest.raises(GpufaceError, match=r"a\.mp4: this is not the video .* --no-steps"):
         evaluate(tmp_path / "out", "clip,frame,x,y,w,h\na,0,50,30,60,70")
 

@@ -15,7 +15,7 @@ from trips import Trip, eventful_trip
 
 from gpuface.behaviour.events import KINDS
 from gpuface.core.errors import GpufaceError
-from gpuface.export.openface import gaze_angles, pose_angles
+from gpuface.study.exports import gaze_angles, pose_angles
 
 
 @given(st.tuples(st.floats(-100, 100), st.floats(-80, 80), st.floats(-60, 60)))

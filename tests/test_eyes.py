@@ -11,10 +11,16 @@ from results import landmarks
 from gpuface.core.columns import GAPS, GAZE, HEAD_BOX
 from gpuface.core.geometry import rotation_from_angles
 from gpuface.core.model import load_model
-from gpuface.core.resources import MODEL
-from gpuface.face.eye_reader import EyeReader, angles_from_direction, direction_from_angles, head_direction, turned
-from gpuface.face.eyes import LENS_GAIN
-from gpuface.face.refine import Fit
+from gpuface.core.release import MODEL
+from gpuface.face.networks.eye_reader import (
+    EyeReader,
+    angles_from_direction,
+    direction_from_angles,
+    head_direction,
+    turned,
+)
+from gpuface.face.networks.eyes import LENS_GAIN
+from gpuface.face.networks.refine import Fit
 from gpuface.training.corpus import Corpus
 from gpuface.training.eyes.eyewear import Eyewear
 from gpuface.training.eyes.gaze_labels import apparent_gaze
@@ -133,7 +139,7 @@ def test_glasses_are_told_and_their_lenses_allowed_for(analyzer, scene, monkeypa
     points = landmarks(analyzer.faces([bare], boxes).to_pandas())[0]
     framed = in_glasses(bare, points)
     found = analyzer.faces([bare, framed], boxes[[0, 0]]).to_pandas()
-    monkeypatch.setattr("gpuface.face.eyes.LENS_GAIN", 0)
+    monkeypatch.setattr("gpuface.face.networks.eyes.LENS_GAIN", 0)
     apparent = analyzer.faces([bare, framed], boxes[[0, 0]]).to_pandas()
     gains = (found.gaze_yaw - found.yaw) / (apparent.gaze_yaw - apparent.yaw)
     assert gains.tolist() == pytest.approx([1, 1 + LENS_GAIN], abs=0.06)

@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from gpuface.core.crop import placement_at
 from gpuface.core.geometry import (
     MIRRORED,
     angles_from_rotation,
@@ -12,7 +11,8 @@ from gpuface.core.geometry import (
     fit_weak_perspective,
     rotation_from_angles,
 )
-from gpuface.face.refine import Fit
+from gpuface.face.networks.refine import Fit
+from gpuface.kernels.crop import placement_at
 from gpuface.training.rendering.head import load_head
 
 poses = st.tuples(st.floats(-170, 170), st.floats(-80, 80), st.floats(-170, 170)).map(

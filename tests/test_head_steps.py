@@ -12,7 +12,7 @@ from gpuface.core.config import load_config
 from gpuface.core.types import Heads
 from gpuface.head.cabin import is_motionless
 from gpuface.head.cluster import dbscan, eliminate, reachable
-from gpuface.head.detections import Detections
+from gpuface.head.people import Detections
 from gpuface.head.track import search_reach, track
 
 rngs = st.integers(0, 2**31).map(np.random.default_rng)

@@ -15,8 +15,7 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-from gpuface.core.resources import DEMO_CLIP
-from gpuface.core.version import VERSION
+from gpuface.core.release import DEMO_CLIP, VERSION
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 PROGRAM = """
-from gpuface.core.kernels import kernel
+from gpuface.kernels.compiled import kernel
 
 @kernel
 def double(x):

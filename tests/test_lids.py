@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuface.core.types import Parts
-from gpuface.face.lids import shut_in_frames, shut_in_stills
+from gpuface.face.networks.lids import shut_in_frames, shut_in_stills
 
 OPEN, DOUBTFUL, GAP = -8, -1.5, 0.1
 

@@ -11,7 +11,7 @@ from skimage.data import astronaut
 from gpuface import Analyzer, GpufaceError
 from gpuface.core import model
 from gpuface.core.model import load_model, model_hash, save_model
-from gpuface.core.resources import MODEL
+from gpuface.core.release import MODEL
 
 FORMAT_1 = Path(__file__).parent / "fixtures/model-format-1.safetensors"
 

@@ -16,13 +16,13 @@ from results import centres, configured, landmark_error, landmarks
 
 from gpuface import Analyzer, GpufaceError
 from gpuface.core.columns import FACE_COLUMNS, FRAME_COLUMNS, GAPS, HEAD_BOX
-from gpuface.core.resources import DEMO_CLIP
-from gpuface.core.tables import to_columns
-from gpuface.core.twins import definitions_only
+from gpuface.core.release import DEMO_CLIP
 from gpuface.core.types import Heads
-from gpuface.engine.agreement import compare
 from gpuface.engine.parts import WHOLE_CLIP, plan_parts
+from gpuface.engine.selfcheck import compare
 from gpuface.face.stage import FaceStage
+from gpuface.kernels.twins import definitions_only
+from gpuface.store.tables import to_columns
 from gpuface.video import VideoInfo, window_seconds
 
 
@@ -144,7 +144,7 @@ def test_the_torch_definitions_give_the_same_table(demo_frames):
 
 
 def test_each_step_of_stage_1_can_be_seen(analyzer):
-    steps = analyzer.head_steps(DEMO_CLIP)
+    steps = analyzer._engine.head_steps(DEMO_CLIP)
     assert 38 <= len(steps["elimination"]) <= len(steps["detection"]) < 150
     assert steps["tracking"][:, 0].tolist() == list(range(300))
 
@@ -165,8 +165,8 @@ def test_a_large_faces_parts_are_read_an_octave_finer(demo_frames, demo_result, 
         return read_parts(frames, index, faces)
 
     analyzer, interoculars = configured(view={"turn": turn}), []
-    read_parts = analyzer.stage.read_parts
-    monkeypatch.setattr(analyzer.stage, "read_parts", spy)
+    read_parts = analyzer._engine.stage.read_parts
+    monkeypatch.setattr(analyzer._engine.stage, "read_parts", spy)
     frames = [np.rot90(cv2.resize(frame, None, fx=2, fy=2), -turn // 90) for frame in demo_frames[10:20].numpy()]
     found = analyzer.frames(frames).to_pandas()
     assert interoculars == pytest.approx(found.interocular_px.tolist()) and min(interoculars) > 60

@@ -14,8 +14,6 @@ from safetensors.numpy import save_file
 
 from gpuface.core.columns import ANGLES
 from gpuface.core.errors import GpufaceError, VideoError
-from gpuface.core.sheets import read_sheet, write_sheet
-from gpuface.core.tables import read_frames, to_arrow
 from gpuface.pose_features import report, study
 from gpuface.pose_features.apply import with_pose_columns
 from gpuface.pose_features.extract import clip_pictures
@@ -25,6 +23,8 @@ from gpuface.pose_features.points import POINT_COLUMNS
 from gpuface.pose_features.samples import gather, given_landmarks, run_pipeline
 from gpuface.pose_features.settings import FEATURES, Feature
 from gpuface.pose_features.study import Options
+from gpuface.sheets.sheet import read_sheet, write_sheet
+from gpuface.store.tables import read_frames, to_arrow
 from gpuface.training.rendering.scene import write_clip
 from gpuface.training.rendering.sequences import RANGES, write_sequences
 

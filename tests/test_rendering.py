@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpuface.core.resources import ASSETS, DEMO_CLIP
+from gpuface.core.release import ASSETS, DEMO_CLIP
 from gpuface.training.rendering import demo
 from gpuface.training.rendering.raster import draw_triangles
 from gpuface.training.rendering.scene import Moment, Scene, write_clip

@@ -8,7 +8,7 @@ from gpuface.behaviour.signals import signals_from
 from gpuface.behaviour.verdicts import Span
 from gpuface.core.errors import GpufaceError
 from gpuface.core.event_settings import EventSettings
-from gpuface.review.queue import Stretch, audit_stretches, covered_seconds, doubtful_stretches
+from gpuface.review.queue import QueuedSpan, audit_stretches, covered_seconds, doubtful_stretches
 from gpuface.review.site import write_review
 
 
@@ -34,7 +34,7 @@ def test_doubtful_stretches_come_worst_first():
 
 def test_doubtful_time_counts_overlaps_once():
     spans = [(3000, 6000), (1000, 4000), (2000, 3000), (8000, 9000)]
-    assert covered_seconds([Stretch(0, "blink", Span(*span)) for span in spans]) == 6
+    assert covered_seconds([QueuedSpan(0, "blink", Span(*span)) for span in spans]) == 6
 
 
 def test_someone_elses_review_folder_is_left_alone(tmp_path):

@@ -19,10 +19,10 @@ from gpuface.training.rendered import rendered_heads
 from gpuface.training.rendering.bust import Bust
 from gpuface.training.rendering.head import rotation_of
 from gpuface.training.rendering.scene import Moment, Scene
-from gpuface.training.scenes import Recipe, SceneMaker
+from gpuface.training.scenes import SceneMaker, SceneMix
 
 INTEROCULAR, NOSE_TIP, MOUTH = 36, 30, slice(48, 68)
-PLAIN = Recipe(harsh=0, shut_eyes=0, yawn=0, glasses=0, sunglasses=0, fringe=0, occluder=0, cut=0)
+PLAIN = SceneMix(harsh=0, shut_eyes=0, yawn=0, glasses=0, sunglasses=0, fringe=0, occluder=0, cut=0)
 seeds = st.integers(0, 2**32 - 1)
 quickly = settings(max_examples=25, deadline=None, derandomize=True)
 

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from gpuface import GpufaceError
 from gpuface.core.types import Heads
-from gpuface.head.detections import Detections
-from gpuface.head.seating import Seating
+from gpuface.head.people import Detections, Seating
 
 DRIVER = (300, 100, 60)  # x, y and size
 ALWAYS = range(0, 400, 10)

@@ -20,10 +20,8 @@ from gpuface.core import devices
 from gpuface.core.config import load_config
 from gpuface.core.errors import GpufaceError, VideoError
 from gpuface.engine import link
-from gpuface.engine.link import Link, Server
-from gpuface.engine.placement import new_secret, placements
-from gpuface.face.patches import record_type
-from gpuface.face.steps import Step
+from gpuface.engine.link import Link, Server, new_secret, placements
+from gpuface.face.steps import Step, record_type
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="sends signals to servers")
 
@@ -153,7 +151,7 @@ def test_auto_passes_over_a_bad_gpu_and_cuda_stops(light, monkeypatch, caplog):
     assert "cuda:1 cannot be used: the card is too old" in caplog.text
     with pytest.raises(GpufaceError, match="cuda:1 cannot be used: the card"), placements(load_config(), "cuda"):
         pass
-    monkeypatch.setattr("gpuface.engine.placement.resolve_devices", lambda name: [light_server.BAD_GPU])
+    monkeypatch.setattr("gpuface.engine.link.resolve_devices", lambda name: [light_server.BAD_GPU])
     with placements(load_config(), "auto") as placement:
         assert placement.places == ["cpu"]
 
@@ -173,5 +171,5 @@ def test_a_group_shares_its_servers(light):
 
 
 def test_the_parent_of_a_run_imports_no_torch():
-    code = "import sys, gpuface.engine.placement, gpuface.engine.parts; sys.exit('torch' in sys.modules)"
+    code = "import sys, gpuface.engine.link, gpuface.engine.parts; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

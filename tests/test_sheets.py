@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuface.core import sheets
 from gpuface.core.errors import GpufaceError
 from gpuface.core.files import atomic_path
-from gpuface.core.sheets import read_sheet, write_sheet
+from gpuface.sheets import sheet as sheets
+from gpuface.sheets.sheet import read_sheet, write_sheet
 
 
 def sheet_of(tmp_path, text, encoding="utf-8"):

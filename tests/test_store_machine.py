@@ -13,8 +13,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
+from gpuface.batch.redo import Changes, redo_events
 from gpuface.store.folder import ResultFolder
-from gpuface.store.redo import Changes, redo_events
 
 PATHS = st.sampled_from(["a/x.mp4", "a/y.mp4", "b/x.mp4", "x.mp4"])
 VIDEOS = st.integers(20, 23)  # a video is known by its number of frames

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from gpuface.core.config import load_config
+from gpuface.core.config import load_config, provenance
 from gpuface.core.errors import GpufaceError
-from gpuface.core.tables import provenance, read_frames, read_provenance, to_arrow, write_chunks, write_table
+from gpuface.store.tables import read_frames, read_provenance, to_arrow, write_chunks, write_table
 
 FORMATS = ["parquet", "csv"]
 
@@ -68,7 +68,7 @@ def test_newer_damaged_and_misnamed_tables_get_a_clear_error(tmp_path):
 def test_tables_can_be_written_and_read_without_importing_pandas(tmp_path):
     program = """
 import sys, numpy as np
-from gpuface.core.tables import do_without_pandas, read_frames, write_table
+from gpuface.store.tables import do_without_pandas, read_frames, write_table
 do_without_pandas()
 for name in ("t.csv", "t.parquet"):
     write_table(name, {"head_source": np.zeros(1, np.int8), "yaw": np.full(1, np.nan), "image": np.array(["a"])}, {})

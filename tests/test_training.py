@@ -11,7 +11,7 @@ from gpuface import Analyzer, GpufaceError
 from gpuface.cli import app
 from gpuface.core.columns import HEAD_BOX
 from gpuface.core.model import load_model, model_hash
-from gpuface.core.resources import MODEL
+from gpuface.core.release import MODEL
 from gpuface.training import build
 
 QUICK = ("--effort", 0.0001)

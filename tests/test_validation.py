@@ -17,8 +17,8 @@ COUNTS = ["found", "missed", "false"]
 def no_plot(request, monkeypatch):
     """Drawing takes longer than all the rest."""
     if "plot" not in request.node.name:
-        monkeypatch.setattr("gpuface.evaluation.coding_plot.plot_bland_altman", lambda *_: None)
-        monkeypatch.setattr("gpuface.evaluation.report.Report.write_figure", lambda *_: None)
+        monkeypatch.setattr("gpuface.study.coding.coding_plot.plot_bland_altman", lambda *_: None)
+        monkeypatch.setattr("gpuface.study.coding.report.Report.write_figure", lambda *_: None)
 
 
 @pytest.fixture

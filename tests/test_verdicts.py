@@ -6,10 +6,10 @@ import pytest
 from correction_cases import CASES, FOUND, TIMELINE, describe_all, expected_of, random_rows, rows_of
 from hypothesis import given
 
+from gpuface.batch.merging import IncomingRow, merge
 from gpuface.behaviour.corrections import correct_events
 from gpuface.behaviour.verdicts import family, rulings
 from gpuface.store.corrections import read_corrections, write_corrections
-from gpuface.store.merging import IncomingRow, merge
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)

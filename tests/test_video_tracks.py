@@ -14,9 +14,9 @@ from gpuface import Analyzer
 from gpuface.batch.run import run_batch
 from gpuface.core.columns import ANGLES, GAPS, LANDMARK_X, LANDMARK_Y
 from gpuface.core.errors import GpufaceError
-from gpuface.core.resources import DEMO_CLIP
-from gpuface.core.tables import read_frames, read_provenance, to_columns
+from gpuface.core.release import DEMO_CLIP
 from gpuface.engine.preview import SEAT_COLOUR, VIEW_COLOUR, write_preview
+from gpuface.store.tables import read_frames, read_provenance, to_columns
 from gpuface.video import available_decoders, open_video
 
 FPS = 25

@@ -12,27 +12,27 @@ from gpuface.batch.tasks import (
     Advanced,
     AnalyseClip,
     AnalysePart,
+    CutIntoParts,
     FindEvents,
     Job,
     Join,
-    Parts,
+    PartRows,
     Result,
-    Rows,
     Setup,
     Task,
     Written,
 )
 from gpuface.core.columns import HEAD_SOURCES, Columns
 from gpuface.core.errors import GpufaceError, VideoError
-from gpuface.core.tables import write_chunks
 from gpuface.engine.parts import WHOLE_CLIP, Part, numbered, plan_parts
 from gpuface.store import layout
 from gpuface.store.findings import draft_findings, read_signals
 from gpuface.store.recipe import Drafted, TableFacts
+from gpuface.store.tables import write_chunks
 from gpuface.video import Video
 
 if TYPE_CHECKING:
-    from gpuface.engine.analyzer import Analyzer
+    from gpuface.engine.pipeline import Engine
 
 ROW_GROUP = 8192
 
@@ -41,13 +41,13 @@ Steps = Generator[Advanced, None, Outcome]  # work that tells of its progress af
 
 
 class Analysis:
-    def __init__(self, analyzer: "Analyzer", setup: Setup) -> None:
+    def __init__(self, engine: "Engine", setup: Setup) -> None:
         recipe = setup.recipe
-        if analyzer.model_hash != recipe.model_hash:
-            raise GpufaceError(f"a worker has the model {analyzer.model_hash}, but the run has {recipe.model_hash}")
-        self.analyzer = analyzer
+        if engine.model_hash != recipe.model_hash:
+            raise GpufaceError(f"a worker has the model {engine.model_hash}, but the run has {recipe.model_hash}")
+        self.engine = engine
         self._setup = setup
-        self._provenance = analyzer.provenance()
+        self._provenance = engine.provenance()
         self._pose_model = None
         if setup.pose_model:
             from gpuface.pose_features.model import PoseModel
@@ -61,7 +61,7 @@ class Analysis:
                 return (yield from self._analyse_clip(task))
             case AnalysePart():
                 survey, part = pickle.loads(task.plan)
-                with self.analyzer.open(task.job.source, self._setup.decoder, task.job.fps) as video:
+                with self.engine.open(task.job.source, self._setup.decoder, task.job.fps) as video:
                     return (yield from self._write_rows(task.job, video, survey, part, task.number))
             case Join():
                 return self._join(task.job, task.parts)
@@ -69,25 +69,25 @@ class Analysis:
                 draft_findings(task.job.draft, read_signals(task.table), task.job.settings, task.job.corrections)
                 return Written(Drafted(task.job.draft.checksums(layout.FINDINGS), None))
 
-    def _analyse_clip(self, task: AnalyseClip) -> Steps[Parts | Written]:
+    def _analyse_clip(self, task: AnalyseClip) -> Steps[CutIntoParts | Written]:
         job = task.job
-        with self.analyzer.open(job.source, self._setup.decoder, job.fps) as video:
-            survey = self.analyzer.survey(video)
+        with self.engine.open(job.source, self._setup.decoder, job.fps) as video:
+            survey = self.engine.survey(video)
             # A pose model reads the clip from its start.
             parts = plan_parts(video.info, 1 if self._pose_model else task.shares)
             if len(parts) > 1:
                 plans = [pickle.dumps((survey, part)) for part in parts]
-                return Parts([AnalysePart(job, number, plan) for number, plan in enumerate(plans)])
+                return CutIntoParts([AnalysePart(job, number, plan) for number, plan in enumerate(plans)])
             yield Advanced(0, 0)
             rows = yield from self._write_rows(job, video, survey, WHOLE_CLIP, 0)
         return self._join(job, [rows])
 
-    def _write_rows(self, job: Job, video: Video, survey: Any, part: Part, number: int) -> Steps[Rows]:
-        windows = self.analyzer.rows(video, survey, part)
+    def _write_rows(self, job: Job, video: Video, survey: Any, part: Part, number: int) -> Steps[PartRows]:
+        windows = self.engine.rows(video, survey, part)
         if self._pose_model:
             from gpuface.pose_features.apply import with_pose_columns
 
-            windows = with_pose_columns(self._pose_model, job.source, windows, self.analyzer.device, job.fps)
+            windows = with_pose_columns(self._pose_model, job.source, windows, self.engine.device, job.fps)
         clip_frames = video.info.fps * (video.info.duration_s or math.inf)
         path = job.draft.path(f"{os.urandom(4).hex()}.rows")  # a lost worker may still be writing to an earlier one
         frames, fields = 0, []
@@ -98,9 +98,9 @@ class Analysis:
                 file.write(records.tobytes())
                 frames += len(records)
                 yield Advanced(len(records), len(records) / clip_frames)
-        return Rows(number, path, fields, frames, video.damage, self.analyzer.describe(video, survey))
+        return PartRows(number, path, fields, frames, video.damage, self.engine.describe(video, survey))
 
-    def _join(self, job: Job, parts: list[Rows]) -> Written:
+    def _join(self, job: Job, parts: list[PartRows]) -> Written:
         damage = next((part.damage for part in parts if part.damage), None)
         frames = sum(part.frames for part in parts)
         if not frames:
@@ -114,7 +114,7 @@ class Analysis:
         return Written(Drafted(checksums, TableFacts(frames, head_share, damage, info)))
 
 
-def _row_groups(parts: list[Rows]) -> Iterator[Columns]:
+def _row_groups(parts: list[PartRows]) -> Iterator[Columns]:
     """Of the same sizes however the clip was cut, so that the table is the same to the byte."""
     group = b""
     for part in filter(lambda part: part.frames, parts):

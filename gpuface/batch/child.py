@@ -28,7 +28,7 @@ _analysis: "Analysis"
 _steps: "Steps[Result]"
 
 
-def import_libraries(analyzer_name: str, parent_id: int) -> None:
+def import_libraries(engine_name: str, parent_id: int) -> None:
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
     if sys.platform == "linux":
         libc = ctypes.CDLL(None)
@@ -39,8 +39,8 @@ def import_libraries(analyzer_name: str, parent_id: int) -> None:
             libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
             libc.mallopt(M_TRIM_THRESHOLD, 128 << 20)
     gc.disable()  # importing torch makes many objects and no garbage
-    pkgutil.resolve_name(analyzer_name)
-    from gpuface.core.tables import do_without_pandas
+    pkgutil.resolve_name(engine_name)
+    from gpuface.store.tables import do_without_pandas
 
     do_without_pandas()
     if "numba" in sys.modules:
@@ -48,11 +48,11 @@ def import_libraries(analyzer_name: str, parent_id: int) -> None:
             import_module("numba.np.arraymath")
 
 
-def load_model(analyzer_name: str, setup: Setup, place: Any) -> None:
+def load_model(engine_name: str, setup: Setup, place: Any) -> None:
     from gpuface.batch.analysis import Analysis
 
     global _analysis
-    _analysis = Analysis(pkgutil.resolve_name(analyzer_name)(setup.config, place), setup)
+    _analysis = Analysis(pkgutil.resolve_name(engine_name)(setup.config, place), setup)
     gc.freeze()
     gc.set_threshold(100_000)  # the same goes for the kernels, which the first clip loads
     gc.enable()
@@ -77,5 +77,5 @@ def go_on() -> tuple[Advanced, Result | None]:
     except StopIteration as end:
         result = end.value
     except Exception as error:
-        result = replace(Failed.because(error), worker_spoilt=not _analysis.analyzer.is_sound())
+        result = replace(Failed.because(error), worker_spoilt=not _analysis.engine.is_sound())
     return Advanced(frames, fraction), result

@@ -62,7 +62,7 @@ class _Host:
         return list(self._workers[thread].do(task))
 
     def _assignment(self) -> tuple[Setup, Any]:
-        from gpuface.engine.placement import placements
+        from gpuface.engine.link import placements
 
         setup = self.run.setup
         with self._placing:

@@ -13,8 +13,8 @@ from pathlib import Path
 from gpuface.batch.lists import LIST_SUFFIXES, is_overlay, is_url, is_video_name, read_list
 from gpuface.core.errors import GpufaceError, VideoError, printable
 from gpuface.core.files import short_hash
-from gpuface.core.frame_names import is_numbered_picture
-from gpuface.store.recipe import Source
+from gpuface.core.pictures import is_numbered_picture
+from gpuface.store.recipe import VideoIdentity
 from gpuface.store.stamps import stamp_of
 
 MAX_NAME_BYTES = 225  # file systems allow 255, and outputs add a suffix
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
-class Clip:
+class InputClip:
     source: str  # absolute
     route: str  # the absolute path by which it was reached, which differs from `source` below a link to a folder
     depth: int  # how many of the route's last parts make its name
@@ -39,7 +39,7 @@ class Clip:
     def name(self) -> str:
         return next(self._names(self.depth))
 
-    def as_source(self) -> Source:
+    def as_source(self) -> VideoIdentity:
         """This reads a few samples of the video."""
         stamp, problem = None, self.problem
         try:
@@ -47,7 +47,7 @@ class Clip:
         except VideoError as error:
             problem = str(error)
         names = tuple(self._names(self.min_depth))
-        return Source(self.source, names, names.index(self.name), stamp, problem, self.fps)
+        return VideoIdentity(self.source, names, names.index(self.name), stamp, problem, self.fps)
 
     def _names(self, first_depth: int) -> Iterator[str]:
         """Ever longer ones, for when another clip has the shorter."""
@@ -71,14 +71,14 @@ class Shard:
             raise GpufaceError(f"shard is {text!r}, but must be I/N with I from 0 to N-1, such as 0/8")
         return cls(int(match[1]), int(match[2]))
 
-    def holds(self, clip: Clip) -> bool:
+    def holds(self, clip: InputClip) -> bool:
         """By the clip's name alone, so that adding clips to an archive moves no other clip."""
         return self.count == 1 or int(short_hash(clip.name), 16) % self.count == self.index
 
 
-def find_clips(inputs: Iterable[str | Path], output: Path, fps: float | None = None) -> list[Clip]:
+def find_clips(inputs: Iterable[str | Path], output: Path, fps: float | None = None) -> list[InputClip]:
     """Each clip once, whatever the order of `inputs`. With `fps`, folders of numbered pictures are clips too."""
-    clips: dict[str, Clip] = {}
+    clips: dict[str, InputClip] = {}
     finder = _Finder(output, fps)
     for given in map(str, inputs):
         passed_over = len(finder.frame_folders)
@@ -109,7 +109,7 @@ class _Finder:
         self._output = os.path.realpath(output)
         self._real_folder = lru_cache(4096)(os.path.realpath)
 
-    def expand(self, given: str) -> Iterator[Clip]:
+    def expand(self, given: str) -> Iterator[InputClip]:
         path = Path(given).expanduser() if given.startswith("~/") else Path(given)
         if not given or not os.path.lexists(path):
             if is_url(given):
@@ -123,42 +123,42 @@ class _Finder:
         else:
             yield from self._below(path)
 
-    def _below(self, path: Path, depth: int = 1) -> Iterator[Clip]:
+    def _below(self, path: Path, depth: int = 1) -> Iterator[InputClip]:
         if not path.is_dir():
             yield self._file(path, depth)
         else:
             real = os.path.realpath(path)
             yield from self._walk(real, real, depth, ())
 
-    def _file(self, path: Path, depth: int = 1, problem: str = "") -> Clip:
+    def _file(self, path: Path, depth: int = 1, problem: str = "") -> InputClip:
         # The file's own name is kept even if it is a link: archives such as git-annex link to names that mean nothing.
         source = str(Path(self._real_folder(path.parent), path.name))
-        return Clip(source, source if depth == 1 else str(path), depth, problem)
+        return InputClip(source, source if depth == 1 else str(path), depth, problem)
 
-    def _walk(self, route: str, real: str, depth: int, above: tuple[str, ...]) -> Iterator[Clip]:
+    def _walk(self, route: str, real: str, depth: int, above: tuple[str, ...]) -> Iterator[InputClip]:
         if real in above:  # a link back up
             return
         try:
             with os.scandir(real) as scan:
                 entries = [entry for entry in scan if not entry.name.startswith("._")]  # macOS's side files
         except OSError as error:
-            yield Clip(real, route, max(depth - 1, 1), f"cannot list this folder: {error.strerror}")
+            yield InputClip(real, route, max(depth - 1, 1), f"cannot list this folder: {error.strerror}")
             return
         if sum(is_numbered_picture(entry.name) for entry in entries) >= MIN_FRAMES:
             self.frame_folders.append(route)
             if self._fps:
-                yield Clip(real, route, max(depth - 1, 1), fps=self._fps)
+                yield InputClip(real, route, max(depth - 1, 1), fps=self._fps)
         for entry in entries:
             inner = entry.path if route == real else str(Path(route, entry.name))
             if not _is_folder(entry):
                 if is_video_name(entry.name) and not is_overlay(entry.path):
-                    yield Clip(entry.path, inner, depth)
+                    yield InputClip(entry.path, inner, depth)
             elif (folder := os.path.realpath(entry.path)) == self._output:
                 log.info("Not looking for clips in the output folder %s", inner)
             elif not entry.name.startswith("."):  # snapshots, waste baskets
                 yield from self._walk(inner, folder, depth + 1, (*above, real))
 
-    def _matches(self, pattern: Path) -> Iterator[Clip]:
+    def _matches(self, pattern: Path) -> Iterator[InputClip]:
         """Names start below the longest part of the pattern that is a folder, whose own brackets mean nothing."""
         fixed = next(parent for parent in pattern.parents if parent.is_dir())
         root, rest = Path(os.path.realpath(fixed)), str(pattern.relative_to(fixed))
@@ -185,7 +185,7 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
         return False
 
 
-def _lengthen_shared_names(clips: list[Clip]) -> None:
+def _lengthen_shared_names(clips: list[InputClip]) -> None:
     while True:
         by_name = defaultdict(list)
         for clip in clips:

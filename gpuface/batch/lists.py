@@ -9,8 +9,7 @@ from pathlib import Path
 
 from gpuface.core.errors import GpufaceError
 from gpuface.core.files import TEMPORARY_PREFIX
-from gpuface.core.sheet_rows import Row
-from gpuface.core.sheets import read_column
+from gpuface.sheets.sheet import Row, read_column
 from gpuface.store import layout
 from gpuface.store.layout import Extra
 

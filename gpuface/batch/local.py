@@ -37,7 +37,7 @@ class LocalPool:
         self._servers = ExitStack()
 
     def configure(self, setup: Setup) -> None:
-        from gpuface.engine.placement import placements
+        from gpuface.engine.link import placements
 
         plan = self._servers.enter_context(placements(setup.config, setup.device, setup.decoder))
         self.size = plan.workers(self._size_asked)

@@ -11,9 +11,9 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuface.batch.inputs import Clip, Shard, find_clips
+from gpuface.batch.inputs import InputClip, Shard, find_clips
 from gpuface.batch.report import Reporter, RunReport
-from gpuface.batch.tasks import Failed, Method, Pool, Setup
+from gpuface.batch.tasks import Failed, Method, Setup, WorkerPool
 from gpuface.core.errors import GpufaceError
 from gpuface.store import layout
 from gpuface.store.place import Place
@@ -78,7 +78,9 @@ def run_batch(
     return reporter.report
 
 
-def _work(folder: Path, clips: list[Clip], all_paths: set[str], setup: Setup, pool: Pool, reporter: Reporter) -> None:
+def _work(
+    folder: Path, clips: list[InputClip], all_paths: set[str], setup: Setup, pool: WorkerPool, reporter: Reporter
+) -> None:
     from gpuface.batch.schedule import Scheduler
     from gpuface.store.ledger import Ledger
 
@@ -125,7 +127,7 @@ def _allow_many_open_files() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(MAX_OPEN_FILES, hard), hard))
 
 
-def _make_pool(method: Method, workers: int | None, scheduler: str | None, timeout_s: float) -> Pool:
+def _make_pool(method: Method, workers: int | None, scheduler: str | None, timeout_s: float) -> WorkerPool:
     if not scheduler:
         from gpuface.batch.local import LocalPool
 
@@ -137,7 +139,7 @@ def _make_pool(method: Method, workers: int | None, scheduler: str | None, timeo
     return DaskPool(method, scheduler, timeout_s)
 
 
-def _surely_useful_workers(clips: list[Clip], folder: Path) -> int:
+def _surely_useful_workers(clips: list[InputClip], folder: Path) -> int:
     """Judged by a few clips that have never been run. The pool starts more as soon as there is work for them."""
     count = 0
     for clip in clips[:256]:

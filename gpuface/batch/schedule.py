@@ -10,21 +10,21 @@ from gpuface.batch.report import Reporter
 from gpuface.batch.tasks import (
     Advanced,
     AnalyseClip,
+    CutIntoParts,
     Failed,
     FindEvents,
     Job,
     Join,
     Message,
-    Parts,
-    Pool,
-    Rows,
+    PartRows,
     Task,
+    WorkerPool,
     Written,
 )
 from gpuface.core.errors import GpufaceError
 from gpuface.store.ledger import Claim, Ledger
 from gpuface.store.locks import BusyError
-from gpuface.store.recipe import Source
+from gpuface.store.recipe import VideoIdentity
 
 RECHECK_S = 0.5
 TASKS_PER_WORKER = 2  # at least, that the work left is cut into
@@ -34,23 +34,23 @@ TASKS_PER_WORKER = 2  # at least, that the work left is cut into
 class _OpenClip:
     claim: Claim
     tasks: int = 1  # queued or with a worker
-    parts: list[Rows] = field(default_factory=list)
+    parts: list[PartRows] = field(default_factory=list)
     failure: Failed | None = None
     retried: list[Task] = field(default_factory=list)
 
 
 class Scheduler:
-    def __init__(self, pool: Pool, ledger: Ledger, reporter: Reporter) -> None:
+    def __init__(self, pool: WorkerPool, ledger: Ledger, reporter: Reporter) -> None:
         self._pool = pool
         self._ledger = ledger
         self._reporter = reporter
-        self._waiting: deque[Source] = deque()
+        self._waiting: deque[VideoIdentity] = deque()
         self._bytes_waiting = 0
-        self._held_elsewhere: deque[tuple[float, Source]] = deque()  # with the time at which to ask again
+        self._held_elsewhere: deque[tuple[float, VideoIdentity]] = deque()  # with the time at which to ask again
         self._queue: deque[Task] = deque()
         self._open: dict[str, _OpenClip] = {}
 
-    def run(self, sources: list[Source]) -> None:
+    def run(self, sources: list[VideoIdentity]) -> None:
         # Largest first, as not every clip can be cut into parts.
         for source in sorted(sources, key=lambda source: -source.size):
             if source.stamp is None:
@@ -72,7 +72,7 @@ class Scheduler:
             for clip in self._open.values():
                 clip.claim.hold.close()
 
-    def _wait(self, source: Source) -> None:
+    def _wait(self, source: VideoIdentity) -> None:
         self._waiting.append(source)
         self._bytes_waiting += source.size
 
@@ -90,7 +90,7 @@ class Scheduler:
             else:
                 self._pool.submit(task)
 
-    def _begin(self, source: Source) -> None:
+    def _begin(self, source: VideoIdentity) -> None:
         try:
             claim = self._ledger.claim(source)
         except BusyError:
@@ -108,7 +108,7 @@ class Scheduler:
         self._reporter.began(job.name, source.size)
         self._queue.append(FindEvents(job, claim.table) if claim.table else AnalyseClip(job, self._shares(source)))
 
-    def _shares(self, source: Source) -> int:
+    def _shares(self, source: VideoIdentity) -> int:
         """Only a clip that is a large share of the work left is cut."""
         if self._pool.size < 2:
             return 1
@@ -121,10 +121,10 @@ class Scheduler:
         match message:
             case Advanced():
                 self._reporter.advanced(job.name, message.frames, message.fraction)
-            case Parts():
+            case CutIntoParts():
                 clip.tasks = len(message.tasks)
                 self._queue.extend(message.tasks)
-            case Rows():
+            case PartRows():
                 clip.parts.append(message)
                 self._end_task(job, clip)
             case Written():

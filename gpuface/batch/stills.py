@@ -13,9 +13,9 @@ import numpy as np
 from gpuface.core.config import load_config
 from gpuface.core.errors import GpufaceError, printable
 from gpuface.core.pictures import PICTURE_SUFFIXES, read_picture
-from gpuface.core.sheets import Sheet, read_sheet
-from gpuface.core.tables import check_replaceable, write_table
+from gpuface.sheets.sheet import Sheet, read_sheet
 from gpuface.store.progress import progress
+from gpuface.store.tables import check_replaceable, write_table
 
 BOX = ("x", "y", "w", "h")
 MIN_SIDE_PX = 2
@@ -44,13 +44,13 @@ def analyse_stills(source: Path, output: Path, config: str, device: str) -> Stil
     check_replaceable(output)
     unusable: list[int] = []
 
-    from gpuface.engine.analyzer import Analyzer  # only now, so that a mistake is named before torch loads
+    from gpuface.engine.pipeline import Engine  # only now, so that a mistake is named before torch loads
 
-    analyzer = Analyzer(settings, device)
-    columns = analyzer.face_columns(_pictures(stills, unusable), stills.boxes)
+    engine = Engine(settings, device)
+    columns = engine.face_columns(_pictures(stills, unusable), stills.boxes)
     for values in columns.values():
         values[unusable] = np.nan
-    write_table(output, {"image": np.array(stills.names, object)} | columns, analyzer.provenance())
+    write_table(output, {"image": np.array(stills.names, object)} | columns, engine.provenance())
     return StillsReport(len(stills.names), int(np.isfinite(columns["yaw"]).sum()), len(unusable))
 
 

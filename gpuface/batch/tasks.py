@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class Method:
     """The analysis that workers run, by importable names, so that the run itself need not import torch."""
 
-    analyzer: str = "gpuface.engine.analyzer:Analyzer"
+    engine: str = "gpuface.engine.pipeline:Engine"
     model_hash: str = "gpuface.core.model:model_hash"
 
 
@@ -49,7 +49,7 @@ class Job:
 
 @dataclass(frozen=True)
 class AnalyseClip:
-    """Gives `Parts` if the clip can be cut, and otherwise does all of it."""
+    """Gives `CutIntoParts` if the clip can be cut, and otherwise does all of it."""
 
     job: Job
     shares: int
@@ -63,7 +63,7 @@ class AnalysePart:
 
 
 @dataclass(frozen=True)
-class Rows:
+class PartRows:
     """Those of one part, in a file of the draft."""
 
     number: int
@@ -79,7 +79,7 @@ class Join:
     """Write a clip's table and findings from the rows of its parts."""
 
     job: Job
-    parts: list[Rows]
+    parts: list[PartRows]
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class Advanced:
 
 
 @dataclass(frozen=True)
-class Parts:
+class CutIntoParts:
     tasks: list[AnalysePart]
 
 
@@ -125,11 +125,11 @@ class Failed:
         return cls(text if isinstance(error, GpufaceError) else f"{type(error).__name__}: {text}")
 
 
-Result = Parts | Rows | Written | Failed  # ends a task
+Result = CutIntoParts | PartRows | Written | Failed  # ends a task
 Message = Advanced | Result
 
 
-class Pool(Protocol):
+class WorkerPool(Protocol):
     """Workers on this machine, or on a Dask cluster."""
 
     size: int  # how many there can be

@@ -86,8 +86,8 @@ class Worker:
         timeout_s = max(self._timeout_s, MIN_START_TIMEOUT_S)
         for attempts_left in reversed(range(START_ATTEMPTS)):
             try:
-                self._call(timeout_s, child.import_libraries, self._method.analyzer, os.getpid())
-                self._call(timeout_s, child.load_model, self._method.analyzer, *self._assignment())
+                self._call(timeout_s, child.import_libraries, self._method.engine, os.getpid())
+                self._call(timeout_s, child.load_model, self._method.engine, *self._assignment())
                 return
             except CancelledError:
                 raise

@@ -51,7 +51,7 @@ class Baseline:
 
 
 @dataclass(frozen=True)
-class Samples:
+class CalibrationFrames:
     """Frames as calibration sees them: of one clip, or gathered from several."""
 
     seconds: np.ndarray  # for which each counts
@@ -59,19 +59,19 @@ class Samples:
     gaze: Angles
     eye_gap: np.ndarray
 
-    def __getitem__(self, frames: slice | np.ndarray) -> "Samples":
-        return Samples(self.seconds[frames], self.head[frames], self.gaze[frames], self.eye_gap[frames])
+    def __getitem__(self, frames: slice | np.ndarray) -> "CalibrationFrames":
+        return CalibrationFrames(self.seconds[frames], self.head[frames], self.gaze[frames], self.eye_gap[frames])
 
 
-def samples_of(signals: Signals, settings: EventSettings) -> Samples:
+def samples_of(signals: Signals, settings: EventSettings) -> CalibrationFrames:
     # A yawning or sleeping head says nothing of where the road is, or of how wide an open eye is.
     yawning = signals.mouth_gap >= settings.yawn_gap
     asleep = signals.eye_gap < SHUT_FOR_ANYONE
     seconds = signals.timeline.durations * (signals.pose.seen & ~yawning & ~asleep)
-    return Samples(seconds, signals.pose, signals.gaze, signals.eye_gap)
+    return CalibrationFrames(seconds, signals.pose, signals.gaze, signals.eye_gap)
 
 
-def calibrate(samples: Samples, settings: EventSettings) -> Calibration:
+def calibrate(samples: CalibrationFrames, settings: EventSettings) -> Calibration:
     """One calibration for all of `samples`. Values given in `settings` stand as they are."""
     forward = settings.forward or usual.forward_direction(samples.head, samples.seconds, settings.away_limits)
     turn = samples.head - (forward or NOWHERE)

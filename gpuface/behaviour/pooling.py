@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuface.behaviour.angles import Angles
-from gpuface.behaviour.calibration import Calibration, Samples, calibrate, samples_of
+from gpuface.behaviour.calibration import Calibration, CalibrationFrames, calibrate, samples_of
 from gpuface.behaviour.corrections import rejected_spans
 from gpuface.behaviour.signals import signals_from
 from gpuface.behaviour.stretches import calibrate_trip
@@ -36,13 +36,13 @@ class Seat:
 
 @dataclass(frozen=True)
 class Evidence:
-    samples: Samples
+    samples: CalibrationFrames
     seat: Seat
     is_recalibrated: bool
 
 
 @dataclass(frozen=True)
-class Pool:
+class PooledCalibration:
     calibration: dict[str, Any]  # CALIBRATED_SETTINGS, to lay over the settings of each clip that is not left out
     left_out: dict[str, str]  # the reason, by clip name
 
@@ -57,7 +57,7 @@ def clip_evidence(columns: Columns, settings: EventSettings, corrections: Sequen
     return Evidence(thinned, _seat(columns, counted), len(calibrate_trip(signals, settings)) > 1)
 
 
-def pool(evidence: Mapping[str, Evidence], settings: EventSettings) -> Pool:
+def pool(evidence: Mapping[str, Evidence], settings: EventSettings) -> PooledCalibration:
     """`evidence` is by clip name. Values given in `settings` stand as they are."""
     left_out = {name: "its calibration changes part way" for name, clip in evidence.items() if clip.is_recalibrated}
 
@@ -75,7 +75,7 @@ def pool(evidence: Mapping[str, Evidence], settings: EventSettings) -> Pool:
             left_out[name] = "the head hardly ever faces the way that it does in the other clips"
 
     calibration = _calibrate_together(list(members().values()), settings)
-    return Pool({name: getattr(calibration, name) for name in CALIBRATED_SETTINGS}, left_out)
+    return PooledCalibration({name: getattr(calibration, name) for name in CALIBRATED_SETTINGS}, left_out)
 
 
 def _seat(columns: Columns, frames: np.ndarray) -> Seat:
@@ -102,7 +102,7 @@ def _sits_elsewhere(seat: Seat, usual: Seat) -> bool:
     return shifted or resized
 
 
-def _faces_elsewhere(samples: Samples, calibration: Calibration, settings: EventSettings) -> bool:
+def _faces_elsewhere(samples: CalibrationFrames, calibration: Calibration, settings: EventSettings) -> bool:
     total_s = samples.seconds.sum()
     if settings.forward or not calibration.forward or total_s < MIN_TELLING_S:
         return False
@@ -118,7 +118,7 @@ def _calibrate_together(clips: list[Evidence], settings: EventSettings) -> Calib
     def joined(angles: list[Angles]) -> Angles:
         return Angles(np.concatenate([part.yaw for part in angles]), np.concatenate([part.pitch for part in angles]))
 
-    together = Samples(
+    together = CalibrationFrames(
         seconds=np.concatenate([part.seconds for part in parts]),
         head=joined([part.head for part in parts]),
         gaze=joined([part.gaze for part in parts]),

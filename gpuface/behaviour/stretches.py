@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuface.behaviour import usual
 from gpuface.behaviour.angles import Angles, Direction
-from gpuface.behaviour.calibration import NOWHERE, Baseline, Calibration, Samples, calibrate, samples_of
+from gpuface.behaviour.calibration import NOWHERE, Baseline, Calibration, CalibrationFrames, calibrate, samples_of
 from gpuface.behaviour.changes import CHANGE_PRICE_S, find_changes
 from gpuface.behaviour.signals import Signals
 from gpuface.behaviour.timeline import Timeline
@@ -72,7 +72,7 @@ def baseline_of(stretches: list[Stretch]) -> Baseline:
     )
 
 
-def _changes(samples: Samples, timeline: Timeline, settings: EventSettings) -> list[int]:
+def _changes(samples: CalibrationFrames, timeline: Timeline, settings: EventSettings) -> list[int]:
     """The frames at which stretches begin, after the first. What the user gave does not change."""
     if timeline.durations.sum() < CHANGE_PRICE_S:
         return []
@@ -111,7 +111,7 @@ def _gap_changes(gaps: np.ndarray, timeline: Timeline) -> list[int]:
     return find_changes(timeline.durations, shows_commonest)
 
 
-def _only_looks_down(samples: Samples, own: Calibration, longest: Calibration) -> bool:
+def _only_looks_down(samples: CalibrationFrames, own: Calibration, longest: Calibration) -> bool:
     """Whether a stretch is spent on something like a phone. A knocked camera would move head and gaze alike."""
     if not (own.forward and own.forward_gaze and longest.forward and longest.forward_gaze):
         return False

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from gpuface.core.errors import GpufaceError
-from gpuface.core.version import VERSION
+from gpuface.core.release import VERSION
 
 # In the order that `--help` lists them.
 COMMANDS = (

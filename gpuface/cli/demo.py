@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuface.core.errors import GpufaceError
-from gpuface.core.resources import DEMO_CLIP
+from gpuface.core.release import DEMO_CLIP
 
 if TYPE_CHECKING:
     from gpuface.store.clip import StoredClip

@@ -30,6 +30,6 @@ def command(
     device: Annotated[str, typer.Option(metavar="auto|cpu|cuda[:N]", help="For the steps.")] = "auto",
 ) -> None:
     """Score results against your own coded events, or against labelled frames."""
-    from gpuface.evaluation.evaluate import evaluate
+    from gpuface.study.coding.evaluate import evaluate
 
     print(evaluate(results, labels, output, overlap, steps, device))

@@ -43,8 +43,8 @@ def command(
     ] = None,
 ) -> None:
     """Find events and measures again from the stored frame tables. Only the settings that you name change."""
-    from gpuface.core.tables import do_without_pandas
-    from gpuface.store.redo import Changes, redo_events
+    from gpuface.batch.redo import Changes, redo_events
+    from gpuface.store.tables import do_without_pandas
 
     do_without_pandas()
     if level is not None and not pool:
@@ -72,7 +72,7 @@ def command(
 def _named_in(config: str) -> dict[str, Any]:
     """The event settings that a file spells out. A shipped config stands for all of its thresholds."""
     from gpuface.core.config import load_config
-    from gpuface.core.resources import CONFIGS
+    from gpuface.core.release import CONFIGS
 
     settings = load_config(config).events
     if config.lower() in (path.stem for path in CONFIGS.glob("*.toml")):

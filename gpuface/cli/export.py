@@ -46,15 +46,15 @@ def command(
 
     clips = ResultFolder(folder).analysed(clip or ())
     if to == Target.STATES:
-        from gpuface.export.states import export_states
+        from gpuface.study.exports import export_states
 
         failed = for_each(clips, to, partial(export_states, rate=rate))
     elif to == Target.OPENFACE:
-        from gpuface.export.openface import export_openface
+        from gpuface.study.exports import export_openface
 
         failed = for_each(clips, to, partial(export_openface, spaces=spaces))
     else:
-        from gpuface.export.elan import export_elan
+        from gpuface.study.exports import export_elan
 
         failed = for_each(clips, to, export_elan)
     print(f"Exported {len(clips) - failed:,} of {len(clips):,} clips as *{Extra[to.name]} under {folder}")

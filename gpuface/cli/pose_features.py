@@ -49,12 +49,12 @@ def compare(
     if (output / "comparison.csv").resolve() == labels.resolve():
         raise GpufaceError(f"the results would replace {labels}: choose another folder with -o")
     frames = read_labels(labels)  # before torch is imported, so that a mistake is named at once
-    from gpuface.engine.analyzer import Analyzer
+    from gpuface.engine.pipeline import Engine
     from gpuface.pose_features import report, study
 
     skip_colour = features is None  # they were not asked for by name
     options = study.Options(landmarks.lower(), pairs or int(align), max_epochs, seed, folds, skip_colour)
-    result = study.compare(frames, chosen, Analyzer(config, device), options)
+    result = study.compare(frames, chosen, Engine(config, device), options)
     print(report.as_text(result))
     report.write_report(result, output)
     typer.echo(f"Wrote {output / 'comparison.csv'} and {output / 'comparison.png'}", err=True)
@@ -90,9 +90,9 @@ def train(
         except GpufaceError:
             raise GpufaceError(f"{output} exists and is not a pose model: choose another name with -o") from None
     frames = read_labels(labels)
-    from gpuface.engine.analyzer import Analyzer
+    from gpuface.engine.pipeline import Engine
     from gpuface.pose_features import study
 
     options = study.Options(landmarks.lower(), pairs or int(align), max_epochs, seed)
-    study.train(frames, chosen, Analyzer(config, device), options).save(output)
+    study.train(frames, chosen, Engine(config, device), options).save(output)
     print(f"Wrote {output}. Use it with: gpuface run CLIPS -o DIR --pose-model {output}")

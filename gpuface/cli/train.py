@@ -22,7 +22,7 @@ def command(
     ] = False,
 ) -> None:
     """Build a model from labelled faces. Run it again to resume."""
-    from gpuface.core.resources import MODEL
+    from gpuface.core.release import MODEL
     from gpuface.training.build import train
 
     if not all(abs(degrees) <= 90 for degrees in gaze_bias):

@@ -19,7 +19,7 @@ from pydantic import (
 
 from gpuface.core.errors import GpufaceError
 from gpuface.core.event_settings import EventSettings
-from gpuface.core.resources import CONFIGS, MODEL
+from gpuface.core.release import CONFIGS, FORMAT_VERSION, MODEL, VERSION
 
 MAX_CONFIG_BYTES = 1 << 20
 
@@ -99,6 +99,16 @@ def load_config(source: str | Path | Config = "default") -> Config:
         return Config.model_validate(_settings(source))
     except ValidationError as error:
         raise GpufaceError(f"config {source}: {_explain(error)}") from None
+
+
+def provenance(config: Config, model_hash: str) -> dict[str, Any]:
+    """What a table records of the release, model and settings that made it."""
+    return {
+        "format_version": FORMAT_VERSION,
+        "gpuface_version": VERSION,
+        "model_hash": model_hash,
+        "config": config.model_dump(mode="json"),
+    }
 
 
 def _settings(source: str | Path) -> dict[str, Any]:

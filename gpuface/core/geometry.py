@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gpuface.core.constants import per_device
+from gpuface.kernels.layers import per_device
 
 RIGHT_EYE, LEFT_EYE, MOUTH = slice(36, 42), slice(42, 48), slice(48, 68)
 # Each landmark's counterpart in a mirror image.

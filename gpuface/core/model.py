@@ -5,17 +5,45 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
 from gpuface.core.errors import GpufaceError
-from gpuface.core.formats import check_version
-from gpuface.core.weights import Arrays, read_weights, write_weights
+from gpuface.core.files import atomic_path
+from gpuface.core.release import check_version
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
+
+
+Arrays = dict[str, np.ndarray]
+
 
 FORMAT_VERSION = 2  # 1 has no `eye_reader`, and so no gaze; nor `ranges`, so it runs in floats
 MAX_MODEL_BYTES = 256 << 20
 
 Network = TypeVar("Network", bound="nn.Module")
+
+
+def read_weights(path: Path, what: str, max_bytes: int) -> tuple[Arrays, dict[str, str]]:
+    """The file's arrays and its metadata. `what` names it in errors, as in "pose model"."""
+    if not path.is_file():
+        raise GpufaceError(f"{what} {path} is not a file")
+    if path.stat().st_size > max_bytes:
+        raise GpufaceError(f"{what} {path} is over the limit of {max_bytes >> 20} MB")
+    try:
+        with safe_open(path, "numpy") as file:
+            return file.get_tensors(), file.metadata() or {}
+    except (SafetensorError, TypeError) as error:  # TypeError: a number format that NumPy lacks
+        raise GpufaceError(f"{what} {path} is damaged or not a safetensors file: {error}") from None
+
+
+def write_weights(path: Path, arrays: Arrays, key: str, value: str) -> None:
+    """With one item of metadata, as safetensors writes several in no fixed order and the bytes would then vary."""
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(save(contiguous, {key: value}))
 
 
 @dataclass(frozen=True)
@@ -33,7 +61,7 @@ class Model:
         return {key.removeprefix(prefix): value for key, value in self.tensors.items() if key.startswith(prefix)}
 
     def fill(self, network: Network, name: str) -> Network:
-        from gpuface.core.layers import Linear
+        from gpuface.kernels.layers import Linear
 
         network.load_state_dict(self.part(name))
         for path, layer in network.named_modules(prefix=name):

@@ -1,15 +1,25 @@
-"""Still pictures from files. Importing this does not import OpenCV, which listing a folder has no need of."""
+"""Still pictures from files, and which pictures of a folder are the frames of a clip.
 
+Importing this does not import OpenCV, which listing a folder has no need of.
+"""
+
+import re
+from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuface.core.errors import GpufaceError
+from gpuface.core.errors import GpufaceError, VideoError
 
 if TYPE_CHECKING:
     import numpy as np
 
+
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".pgm", ".ppm", ".tif", ".tiff", ".webp")
 MAX_PICTURE_BYTES = 256 << 20
+
+
+MAX_MEAN_STEP = 10  # between numbers; beyond it they are times or labels, and no count of frames
+_DIGITS = re.compile("[0-9]+")
 
 
 def read_picture(path: Path, colour: bool = False) -> "np.ndarray":
@@ -36,3 +46,54 @@ def decode_picture(data: bytes | None, name: str, colour: bool = False) -> "np.n
     if picture is None:
         raise GpufaceError(f"{name} is damaged, too large or not a picture")
     return cv2.cvtColor(picture, cv2.COLOR_BGR2RGB) if colour else picture
+
+
+def is_numbered_picture(name: str) -> bool:
+    stem, dot, suffix = name.rpartition(".")
+    return not name.startswith(".") and (dot + suffix).lower() in PICTURE_SUFFIXES and bool(_DIGITS.search(stem))
+
+
+def numbered_frames(folder: Path) -> dict[int, Path]:
+    """The pictures by rising number. Raises VideoError unless they are one series, whose names differ in one number."""
+    try:
+        paths = sorted(path for path in folder.iterdir() if is_numbered_picture(path.name))
+    except OSError as error:
+        raise VideoError(f"cannot read the folder: {error.strerror}") from None
+    if not paths:
+        raise VideoError("the folder holds no numbered pictures")
+
+    frames: dict[int, Path] = {}
+    for number, path in sorted(zip(_frame_numbers(paths), paths, strict=True)):
+        if number in frames:
+            raise VideoError(f"{frames[number].name} and {path.name} are both frame {number}")
+        frames[number] = path
+    first, last = min(frames), max(frames)
+    if last - first > MAX_MEAN_STEP * max(len(frames), 100):
+        raise VideoError(
+            f"its {len(frames):,} pictures are numbered from {first} to {last}, which cannot be a count of frames"
+        )
+    return frames
+
+
+def _frame_numbers(paths: list[Path]) -> list[int]:
+    """The number that changes from name to name, as the 0042 of cam2_0042_640.png."""
+    series = defaultdict(list)
+    for path in paths:
+        series[_DIGITS.sub("0", path.stem).casefold()].append(path)
+    if len(series) > 1:
+        first, second, *_ = series.values()
+        raise _several_series(first[0], second[0])
+
+    numbers_by_path = [[int(digits) for digits in _DIGITS.findall(path.stem)] for path in paths]
+    numbers_by_place = list(zip(*numbers_by_path, strict=True))
+    changing = [numbers for numbers in numbers_by_place if len(set(numbers)) > 1]
+    if len(changing) > 1:
+        raise _several_series(paths[0], paths[-1])
+    return list(changing[0] if changing else numbers_by_place[-1])
+
+
+def _several_series(first: Path, second: Path) -> VideoError:
+    return VideoError(
+        f"{first.name} and {second.name} are not frames of one clip: "
+        "give each clip a folder of its own, with names that differ only in the frame's number"
+    )

@@ -1,1 +1,1 @@
-"""From a clip to rows: the survey, following the driver, and the `Analyzer`."""
+"""From a clip to rows: the survey, following the driver, and the GPU server."""

@@ -12,13 +12,10 @@ from gpuface.core.columns import Columns
 from gpuface.core.config import load_config
 from gpuface.core.devices import resolve_devices, usable_cores, why_no_gpu
 from gpuface.core.errors import GpufaceError
-from gpuface.core.resources import DEMO_CLIP
-from gpuface.core.tables import to_columns
-from gpuface.core.version import VERSION
-from gpuface.engine.agreement import compare
-from gpuface.engine.analyzer import Analyzer
-from gpuface.engine.link import Server
-from gpuface.engine.placement import placements
+from gpuface.core.release import DEMO_CLIP, VERSION
+from gpuface.engine.link import Server, placements
+from gpuface.engine.pipeline import Engine
+from gpuface.engine.selfcheck import compare
 from gpuface.video import available_decoders
 
 MIN_FOUND_SHARE = 0.95  # of the bundled clip's frames, all of which show the face
@@ -50,9 +47,9 @@ def examine() -> Iterator[Finding]:
 
 
 def check_cpu() -> Finding:
-    analyzer = Analyzer(device="cpu")
-    share = np.isfinite(to_columns(analyzer.video(DEMO_CLIP))["yaw"]).mean()
-    text = f"model {analyzer.model_hash} finds the face in {share:.0%} of the bundled clip"
+    engine = Engine(device="cpu")
+    share = np.isfinite(engine.clip_columns(DEMO_CLIP)["yaw"]).mean()
+    text = f"model {engine.model_hash} finds the face in {share:.0%} of the bundled clip"
     return Finding("cpu check", text, share > MIN_FOUND_SHARE)
 
 
@@ -61,7 +58,7 @@ def check_gpu(gpu: str) -> Finding:
     config = load_config().model_copy(update={"eight_bit": False})
 
     def table(place: str | Server) -> Columns:
-        return to_columns(Analyzer(config, place).video(DEMO_CLIP))
+        return Engine(config, place).clip_columns(DEMO_CLIP)
 
     try:
         with placements(config, gpu) as placement:

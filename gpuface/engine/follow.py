@@ -1,19 +1,24 @@
-"""The driver through one window: Stage 1 locates the head, and Stage 2 confirms and re-centres it in each frame."""
+"""The driver through one window: Stage 1 locates the head, and Stage 2 confirms and re-centres it.
+
+With `fit_every_s`, only some frames are fitted, and the face is taken to move evenly between two like ones.
+"""
 
 import numpy as np
 
 from gpuface.core.config import Config
-from gpuface.core.types import Heads
-from gpuface.engine.followed import (
+from gpuface.core.types import Faces, Heads
+from gpuface.engine.locate import (
     MIN_NEW_PROBABILITY,
     MIN_TRACKED_PROBABILITY,
     Followed,
+    Locator,
+    Steps,
     confirmed_faces,
     refitted_faces,
 )
-from gpuface.engine.locate import Locator, Steps
 from gpuface.engine.survey import Survey
 from gpuface.face.stage import FaceStage
+from gpuface.face.steps import AnyRows
 from gpuface.head.detect import Detector
 from gpuface.head.track import MAX_STEP_S
 from gpuface.video import Window
@@ -22,6 +27,12 @@ NEAR_PROFILE = 0.7  # sine of the turn
 TURN_AWAY_S = 0.5  # how long a head takes from there to face away
 TURNED_OUTWARD, TURNED_UPWARD = 0.25, 0.2  # head sizes by which its box has then moved
 MAX_RETRIES = 10  # frames in a row
+
+
+# Two faces farther apart than any of these have a frame between them fitted after all.
+MAX_MOVE = 0.15  # interocular distances, by any landmark
+MAX_TURN_DEG = 10.0
+MAX_SPANS = 1.5  # of the usual time between fits; more is missing video
 
 
 class Follower:
@@ -95,3 +106,50 @@ class Follower:
         turned = np.minimum(np.abs(window.times[faceless] - window.times[nearest]) / TURN_AWAY_S, 1)
         shift = np.c_[side * TURNED_OUTWARD, -np.abs(side) * TURNED_UPWARD]
         followed.heads.centre[faceless] += shift * (turned * followed.heads.size[faceless])[:, None]
+
+
+def follow_thinned(follower: Follower, stage: FaceStage, window: Window, survey: Survey, every: int) -> Followed:
+    """As `Follower.follow`."""
+    count = len(window.times)
+    kept = np.arange(0, count, every)
+    # The frames on either side of the core are needed too, as the core's first and last may lie between.
+    core = slice(window.core.start // every, (window.core.stop - 2) // every + 2)
+    followed = Followed.unknown(count)
+    followed[kept] = follower.follow(Window(window.pixels[::every], window.times[kept], core), survey)
+
+    skipped = np.setdiff1d(np.arange(count)[window.core], kept)
+    before = skipped // every * every
+    after = np.minimum(before + every, kept[-1])
+    span_s = window.times[after] - window.times[before]
+    share = (window.times[skipped] - window.times[before]) / np.where(after > before, span_s, np.inf)
+    usual_span_s = every * np.median(np.diff(window.times)) if count > 1 else 0
+    adjoin = (after > before) & (span_s <= MAX_SPANS * usual_span_s)
+
+    first, second = followed[before], followed[after]
+    has_head = adjoin & first.heads.known & second.heads.known
+    followed.heads[skipped[has_head]] = _between(first.heads, second.heads, share)[has_head]
+    followed.confidence[skipped[has_head]] = np.minimum(first.confidence, second.confidence)[has_head]
+    is_even = adjoin & _are_alike(first.faces, second.faces)
+    followed.add(skipped[is_even], _between(first.faces, second.faces, share)[is_even])
+
+    is_uneven = ~is_even & (first.faces.known | second.faces.known)
+    guesses = followed.heads[np.select([has_head, first.faces.known], [skipped, before], after)]
+    index, guesses = skipped[is_uneven], guesses[is_uneven]
+    if stage.settings.consensus_every > 1:
+        faces, sure = refitted_faces(stage, window, followed, index, guesses)
+        followed.add(index[sure], faces[sure])
+        index, guesses = index[~sure], guesses[~sure]
+    followed.add(*confirmed_faces(stage, window, index, guesses, MIN_TRACKED_PROBABILITY))
+    return followed
+
+
+def _are_alike(first: Faces, second: Faces) -> np.ndarray:
+    """False where either is unknown."""
+    move = np.abs(first.landmarks - second.landmarks).max((1, 2)) / first.interocular
+    turn = np.abs(first.angles - second.angles).max(1)
+    return (move < MAX_MOVE) & (turn < MAX_TURN_DEG)
+
+
+def _between(first: AnyRows, second: AnyRows, share: np.ndarray) -> AnyRows:
+    fields = zip(first.arrays(), second.arrays(), strict=True)
+    return type(first)(*((start.T + share * (stop - start).T).T for start, stop in fields))

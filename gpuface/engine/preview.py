@@ -31,9 +31,9 @@ def write_preview(clip: Path, output: Path, config: str, time_s: float, fps: flo
             if shown is None:
                 raise VideoError(f"no frame at or after {time_s:g} s")
 
-            from gpuface.engine.analyzer import Analyzer
+            from gpuface.engine.pipeline import Engine
 
-            survey = Analyzer(config, "cpu").survey(video)
+            survey = Engine(config, "cpu").survey(video)
     except VideoError as error:
         raise GpufaceError(f"{clip}: {error}") from None
     view, seats = survey.view, survey.describe()["seats"]

@@ -1,29 +1,76 @@
-"""A GPU is trusted only once it has given the CPU's results for a few bundled faces."""
+"""Loading Stage 2 on a device. A GPU is trusted only once it gives the CPU's results for a few bundled faces."""
 
 import csv
+import logging
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gpuface.core.columns import HEAD_BOX, Columns
-from gpuface.core.config import FaceSettings
+from gpuface.core.columns import (
+    ANGLE_CONFIDENCES,
+    ANGLES,
+    GAP_CONFIDENCES,
+    GAPS,
+    GAZE,
+    HEAD_BOX,
+    LANDMARK_X,
+    LANDMARK_Y,
+    Columns,
+)
+from gpuface.core.config import Config, FaceSettings
 from gpuface.core.cuda import why_unusable
-from gpuface.core.devices import first_line
+from gpuface.core.devices import CPU_SERVER, first_line, is_auto, resolve_devices
 from gpuface.core.errors import GpufaceError
 from gpuface.core.model import Model
-from gpuface.core.resources import ASSETS, DEMO_CLIP
-from gpuface.core.twins import definitions_only
+from gpuface.core.release import ASSETS, DEMO_CLIP
 from gpuface.core.types import Heads
-from gpuface.engine.agreement import compare
+from gpuface.engine.link import Link, Server, new_secret
 from gpuface.engine.rows import face_columns
-from gpuface.face.lids import shut_in_stills
-from gpuface.face.runner import Runner
-from gpuface.face.stage import FaceStage
+from gpuface.face.networks.lids import shut_in_stills
+from gpuface.face.stage import FaceStage, Runner
+from gpuface.kernels.twins import definitions_only
 from gpuface.video import open_video
 
+CONFIDENCES = ("landmark_confidence", "pose_confidence", "gaze_confidence", *ANGLE_CONFIDENCES, *GAP_CONFIDENCES)
+USUAL_SHARE = 0.8  # of each column. Rounding can tip a visual word, which moves that face's values a little
+MAX_UNANSWERED_SHARE = 0.01  # of a column, empty on one side only, as a value can lie at a threshold
+
+
 FACES = 8
+
+
+class Tolerance(NamedTuple):
+    unit: str
+    columns: tuple[str, ...]
+    usual: float  # for USUAL_SHARE of the values
+    worst: float  # for every value
+
+
+TOLERANCES = (
+    Tolerance("px", (*LANDMARK_X, *LANDMARK_Y, "interocular_px"), usual=0.02, worst=1.0),
+    Tolerance("degrees", (*ANGLES, *GAZE, "pose_error_deg"), usual=0.1, worst=2.0),
+    Tolerance("in gaps", GAPS, usual=0.001, worst=0.03),
+    Tolerance("in confidences", CONFIDENCES, usual=0.005, worst=0.1),
+)
+
+
+def compare(found: Columns, expected: Columns) -> tuple[str, bool]:
+    """How far two results for the same faces differ, in words, and whether that is within TOLERANCES."""
+    differences, agrees = [], True
+    for tolerance in TOLERANCES:
+        ours = np.stack([found[name] for name in tolerance.columns])  # (columns, rows)
+        theirs = np.stack([expected[name] for name in tolerance.columns])
+        unanswered = (np.isnan(ours) != np.isnan(theirs)).mean(1)
+        if unanswered.max() > MAX_UNANSWERED_SHARE:
+            name = tolerance.columns[unanswered.argmax()]
+            return f"DIFFERS from the CPU: {name} is empty in only one of them in {unanswered.max():.0%} of rows", False
+        difference = np.nan_to_num(np.abs(ours - theirs))
+        usual = np.quantile(difference, USUAL_SHARE, axis=1, method="lower").max()
+        agrees &= bool(usual <= tolerance.usual and difference.max() <= tolerance.worst)
+        differences.append(f"{difference.max():.2g} {tolerance.unit}")
+    return f"{'agrees with' if agrees else 'DIFFERS from'} the CPU, by at most {', '.join(differences)}", agrees
 
 
 class Sample(NamedTuple):
@@ -68,3 +115,38 @@ def _results(stage: FaceStage, sample: Sample) -> Columns:
     faces = stage.fit(sample.frames, index, sample.heads)
     parts = shut_in_stills(stage.read_parts(sample.frames, index, faces), faces.pitch)
     return face_columns(faces, parts, lambda points: points, 1)
+
+
+def stage_2_runner(model: Model, config: Config, place: str | torch.device | Server) -> Runner | Link:
+    """A GPU is checked first. If it fails, `auto` says why and goes on to the next, and at last to the CPU."""
+    if isinstance(place, Server):
+        return _link(place, model)
+    for name in resolve_devices(str(place)):
+        if name == CPU_SERVER:
+            return _link(Server(name, config, new_secret()), model)
+        if name == "cpu":
+            break
+        try:
+            return checked_runner(model, config.face, torch.device(name))
+        except GpufaceError as error:
+            if not is_auto(str(place)):
+                raise GpufaceError(f"{name} cannot be used: {error}") from None
+            logging.getLogger("gpuface").warning("%s cannot be used: %s", name, error)
+    runner = Runner(model, config.face, torch.device("cpu"))
+    tune_for_cpu(runner.model, model, config)
+    return runner
+
+
+def tune_for_cpu(network: torch.nn.Module, model: Model, config: Config) -> None:
+    if config.eight_bit:
+        from gpuface.kernels.eight_bit import to_eight_bit  # a GPU's process needs no Numba
+
+        to_eight_bit(network, model.part("ranges"))
+
+
+def _link(server: Server, model: Model) -> Link:
+    link = Link(server)
+    if link.greeting.model_hash != model.hash:
+        link.close()
+        raise GpufaceError(f"the server of {server.device} has another model than {server.config.model_path} holds now")
+    return link

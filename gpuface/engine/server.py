@@ -20,10 +20,10 @@ import numpy as np
 
 from gpuface.core.devices import CPU_SERVER, first_line
 from gpuface.engine.link import READY, Answered, Faulted, Greeting, Request, Server, Started
-from gpuface.face.patches import record_type
+from gpuface.face.steps import record_type
 
 if TYPE_CHECKING:
-    from gpuface.face.runner import Runner
+    from gpuface.face.stage import Runner
 
 MAX_BATCH_BYTES = 128 << 20  # of patches
 MAX_BATCH_S = 120  # after which the device is taken to hang
@@ -31,7 +31,7 @@ FIRST_CLIENT_S = 10  # how long a server that is ready waits for one
 
 
 @dataclass(eq=False)
-class Job:
+class QueuedRequest:
     request: Request
     connection: Connection
     memory: np.ndarray  # shared with the client
@@ -53,7 +53,7 @@ class Clients:
     """A thread for each client puts its requests in `jobs`. The process ends as the last of them leaves."""
 
     def __init__(self, listener: Listener) -> None:
-        self.jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
+        self.jobs: queue.SimpleQueue[QueuedRequest] = queue.SimpleQueue()
         self._listener = listener
         self._connections: set[Connection] = set()
         self._greeting: Greeting | None = None
@@ -80,7 +80,7 @@ class Clients:
                 memory = _mapped(connection.recv())
                 connection.send(None)
                 while True:
-                    self.jobs.put(Job(connection.recv(), connection, memory))
+                    self.jobs.put(QueuedRequest(connection.recv(), connection, memory))
         finally:
             # It closes once its last job is gone too. Before that, its number must not pass to another client.
             self._connections.remove(connection)
@@ -96,7 +96,7 @@ def _mapped(path: str) -> np.ndarray:
         return np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8)
 
 
-def next_batch(waiting: list[Job], max_faces: int) -> list[Job]:
+def next_batch(waiting: list[QueuedRequest], max_faces: int) -> list[QueuedRequest]:
     """The oldest job, and those that can go with it."""
     first, *others = waiting
     batch, faces = [first], first.request.faces
@@ -110,9 +110,9 @@ def next_batch(waiting: list[Job], max_faces: int) -> list[Job]:
     return batch
 
 
-def serve(runner: "Runner", jobs: "queue.SimpleQueue[Job]") -> NoReturn:
+def serve(runner: "Runner", jobs: "queue.SimpleQueue[QueuedRequest]") -> NoReturn:
     """No job waits for company: those that come in during one batch make up the next."""
-    waiting: list[Job] = []
+    waiting: list[QueuedRequest] = []
     while True:
         while not waiting or not jobs.empty():
             waiting.append(jobs.get())
@@ -121,7 +121,7 @@ def serve(runner: "Runner", jobs: "queue.SimpleQueue[Job]") -> NoReturn:
         _run(runner, batch)
 
 
-def _run(runner: "Runner", batch: list[Job]) -> None:
+def _run(runner: "Runner", batch: list[QueuedRequest]) -> None:
     if len(batch) == 1:
         batch[0].tell(Started())
     faulthandler.dump_traceback_later(MAX_BATCH_S, exit=True)

@@ -11,11 +11,9 @@ from torch import Tensor
 from gpuface.core.columns import Columns
 from gpuface.core.errors import GpufaceError
 from gpuface.core.types import Faces, Heads, Parts
-from gpuface.engine.close_up import twice_as_large
-from gpuface.engine.rows import face_columns
-from gpuface.engine.search import Area, search
-from gpuface.engine.survey import shrink_for
-from gpuface.face.lids import shut_in_stills
+from gpuface.engine.rows import face_columns, twice_as_large
+from gpuface.engine.survey import Area, search, shrink_for
+from gpuface.face.networks.lids import shut_in_stills
 from gpuface.face.stage import FaceStage
 from gpuface.head.detect import Detector
 from gpuface.video import View

@@ -5,14 +5,14 @@ from torch import Tensor, nn
 
 from gpuface.core.columns import BOX_INTEROCULARS
 from gpuface.core.config import FaceSettings
-from gpuface.core.crop import ALIGNED_INTEROCULAR, CROP, FIRST_INTEROCULAR, placement_at, warp
 from gpuface.core.geometry import angles_from_rotation
 from gpuface.core.model import Model
 from gpuface.core.types import Faces
-from gpuface.face.confidence import Confidence, Evidence
-from gpuface.face.consensus import Consensus
-from gpuface.face.refine import Refiner
-from gpuface.face.sift import gradient_cells
+from gpuface.face.exemplars.consensus import Consensus
+from gpuface.face.exemplars.sift import gradient_cells
+from gpuface.face.networks.confidence import Confidence, DoubtSigns
+from gpuface.face.networks.refine import Refiner
+from gpuface.kernels.crop import ALIGNED_INTEROCULAR, CROP, FIRST_INTEROCULAR, placement_at, warp
 
 
 class FaceFitter(nn.Module):
@@ -33,14 +33,14 @@ class FaceFitter(nn.Module):
     def refit(self, frames: Tensor, index: Tensor, centre: Tensor, size: Tensor, tilt: Tensor) -> Faces:
         return self._judge(self.examine_aligned(frames, index, centre, size, tilt))
 
-    def examine(self, frames: Tensor, index: Tensor, centre: Tensor, size: Tensor) -> Evidence:
+    def examine(self, frames: Tensor, index: Tensor, centre: Tensor, size: Tensor) -> DoubtSigns:
         """Every step, from a head as a detector gives it."""
         placement = placement_at(centre, size / BOX_INTEROCULARS / FIRST_INTEROCULAR)
         cells = gradient_cells(warp(frames, index, placement, CROP, CROP))
         agreement = self.consensus(cells) if self.consensus else None
         if self.refiner is None:
             assert agreement
-            return Evidence(agreement.fit(self.yaw_factor).moved(placement), agreement)
+            return DoubtSigns(agreement.fit(self.yaw_factor).moved(placement), agreement)
         consensus = agreement.fit() if agreement else None
         hint = consensus.described() if consensus else None
         first_pass = self.refiner.locate(cells, hint)[-1].moved(placement)
@@ -49,18 +49,18 @@ class FaceFitter(nn.Module):
             agreement=agreement, consensus=consensus.moved(placement) if consensus else None, first_pass=first_pass
         )
 
-    def examine_aligned(self, frames: Tensor, index: Tensor, centre: Tensor, size: Tensor, tilt: Tensor) -> Evidence:
+    def examine_aligned(self, frames: Tensor, index: Tensor, centre: Tensor, size: Tensor, tilt: Tensor) -> DoubtSigns:
         """The second pass alone, from a head and a tilt (B,) that are already close."""
         placement = placement_at(centre, size / BOX_INTEROCULARS / ALIGNED_INTEROCULAR, tilt)
         return self._second_pass(frames, index, placement)
 
-    def _second_pass(self, frames: Tensor, index: Tensor, placement: Tensor) -> Evidence:
+    def _second_pass(self, frames: Tensor, index: Tensor, placement: Tensor) -> DoubtSigns:
         assert self.refiner
         cells = gradient_cells(warp(frames, index, placement, CROP, CROP))
         fits, uncertainty = self.refiner.settle(cells)
-        return Evidence(fits[-1].moved(placement), uncertainty=uncertainty)
+        return DoubtSigns(fits[-1].moved(placement), uncertainty=uncertainty)
 
-    def _judge(self, evidence: Evidence) -> Faces:
+    def _judge(self, evidence: DoubtSigns) -> Faces:
         fit = evidence.fit
         uncertainty = evidence.uncertainty
         confidences = self.confidence(evidence)

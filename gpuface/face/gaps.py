@@ -7,10 +7,10 @@ from gpuface.core.config import FaceSettings
 from gpuface.core.geometry import part_centres
 from gpuface.core.model import Model
 from gpuface.core.types import Parts
-from gpuface.face.eyes import EYE_SCALE, EyeMeter
-from gpuface.face.eyes_format_1 import Format1EyeMeter
-from gpuface.face.openness import ExemplarGaps, GapReader, gap_confidence, part_patches, part_placements
-from gpuface.face.refine import Fit
+from gpuface.face.exemplars.openness import ExemplarGaps, GapReader, gap_confidence, part_patches, part_placements
+from gpuface.face.networks.eyes import EYE_SCALE, EyeMeter
+from gpuface.face.networks.eyes_format_1 import Format1EyeMeter
+from gpuface.face.networks.refine import Fit
 
 # Degrees of turn from the camera at which the nose hides the far eye, and past which no training label is trusted.
 FAR_EYE_DEG, NEAR_EYE_DEG, MOUTH_DEG = 45.0, 58.0, 70.0

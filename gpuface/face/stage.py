@@ -1,16 +1,102 @@
 """Stage 2 on any number of faces, wherever its model runs: in this process, or in a GPU's server."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from gpuface.core.config import FaceSettings
+from gpuface.core.cuda import working_on
+from gpuface.core.model import Model
 from gpuface.core.types import Faces, Heads, Parts
-from gpuface.face.patches import MAX_REQUEST_BYTES, cut_patches, patch_corners, patch_sides, record_type
-from gpuface.face.runner import Runner
-from gpuface.face.steps import Fitted, Guesses, Step, pack, unpack, widths
+from gpuface.face.exemplars import words
+from gpuface.face.fitting import FaceFitter
+from gpuface.face.gaps import GapMeter
+from gpuface.face.networks.refine import Fit
+from gpuface.face.steps import (
+    MAX_REQUEST_BYTES,
+    Fitted,
+    Guesses,
+    Step,
+    cut_patches,
+    pack,
+    patch_corners,
+    patch_sides,
+    record_type,
+    unpack,
+    widths,
+)
+from gpuface.kernels.batching import Batcher, Replayer
+
+
+class FaceModel(nn.Module):
+    def __init__(self, model: Model, settings: FaceSettings) -> None:
+        super().__init__()
+        self.fitter = FaceFitter(model, settings)
+        self.meter = GapMeter(model, settings)
+
+    def forward(self, step: Step, frames: Tensor, index: Tensor, questions: Tensor) -> Tensor:
+        """uint8 frames (T, H, W), each face's frame (B,) and packed questions (B, Q) -> packed answers (B, A)."""
+        answer = self._answer(step, frames, index, unpack(questions, step.question))
+        return torch.cat([field.reshape(len(index), -1) for field in answer.arrays()], 1)
+
+    def _answer(self, step: Step, frames: Tensor, index: Tensor, asked: Guesses | Fitted) -> Faces | Parts:
+        if isinstance(asked, Fitted):
+            return self.meter(frames, index, Fit(asked.landmarks, asked.rotation, asked.interocular), asked.limits)
+        if step is Step.REFIT:
+            return self.fitter.refit(frames, index, asked.centre, asked.size, asked.tilt)
+        return self.fitter.fit(frames, index, asked.centre, asked.size)
+
+
+class Runner:
+    """Takes and gives NumPy matrices. A call waits for the device once, as the answers come back."""
+
+    def __init__(self, model: Model, settings: FaceSettings, device: torch.device, replays: bool = False) -> None:
+        """With `replays`, a batch of patches is one CUDA graph. FAISS's own kernels cannot be part of one."""
+        self.device = device
+        self.model = FaceModel(model, settings).to(device)
+        self.batcher = Batcher(device, settings.batch_size)
+        self._replayer = Replayer()
+        self.replayed_steps = set(Step) if replays else set()
+        if replays and settings.consensus and words.faiss_reaches(device):
+            self.replayed_steps.remove(Step.FIT)
+
+    def holds(self, frames: Tensor) -> bool:
+        """Whether `on_frames` can read them where they are."""
+        return frames.device == self.device
+
+    @torch.inference_mode()
+    def on_frames(self, step: Step, frames: Tensor, index: np.ndarray, questions: np.ndarray) -> np.ndarray:
+        with working_on(self.device):
+            rows = torch.from_numpy(index), torch.from_numpy(questions)
+            (answers,) = self.batcher(lambda *batch: [self.model(step, frames, *batch)], *rows)
+            return answers.cpu().numpy()
+
+    @torch.inference_mode()
+    def on_patches(self, step: Step, *requests: np.ndarray) -> np.ndarray:
+        """The answers to all the records of `patches.record_type`, whose patches must be of one size."""
+        answer = partial(self._answer_records, step, requests[0]["patch"].shape[1])
+        if step in self.replayed_steps:
+            answer = partial(self._replayer, step, answer)
+        with working_on(self.device):
+            (answers,) = self.batcher(lambda records: [answer(records)], self._staged(requests))
+            return answers.cpu().numpy()
+
+    def _staged(self, requests: Sequence[np.ndarray]) -> Tensor:
+        """uint8 (B, bytes of a record), in memory from which the device can copy without a wait."""
+        count, record_bytes = sum(map(len, requests)), requests[0].itemsize
+        staged = torch.empty((count, record_bytes), dtype=torch.uint8, pin_memory=self.device.type == "cuda")
+        np.concatenate([records.view(np.uint8) for records in requests], out=staged.numpy().reshape(-1))
+        return staged
+
+    def _answer_records(self, step: Step, side: int, records: Tensor) -> Tensor:
+        questions = records[:, : -side * side].view(torch.float32)
+        patches = records[:, -side * side :].unflatten(1, (side, side))
+        return self.model(step, patches, torch.arange(len(records), device=records.device), questions)
 
 
 class PatchRunner(Protocol):

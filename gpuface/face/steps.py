@@ -1,4 +1,4 @@
-"""What Stage 2 can be asked to do. Its questions and answers travel as one float32 matrix, with a row for each face."""
+"""What Stage 2 can be asked to do, and how its questions, patches of pixels and answers are packed for a device."""
 
 import math
 from dataclasses import dataclass, replace
@@ -80,3 +80,35 @@ def unpack(matrix: Array, layout: AnyRows) -> AnyRows:
         fields.append(matrix[:, start : start + width].reshape(len(matrix), *array.shape[1:]))
         start += width
     return type(layout)(*fields)
+
+
+SIDES = (128, 192, 256, 384, 512, 768, 1024)  # few, as only patches of one size can share a batch
+# Interocular distances across. A fit may move, grow and tilt its crop.
+SPANS = {Step.FIT: 5.0, Step.REFIT: 4.0, Step.READ: 3.6}
+MAX_REQUEST_BYTES = 16 << 20  # holds the records of a usual window
+
+
+def record_type(step: Step, side: int) -> np.dtype:
+    """A face's question and its patch lie side by side, so that a batch is one block of memory."""
+    return np.dtype([("question", np.float32, sum(widths(step.question))), ("patch", np.uint8, (side, side))])
+
+
+def patch_sides(step: Step, interocular: np.ndarray) -> np.ndarray:
+    smallest_that_fits = np.searchsorted(SIDES, SPANS[step] * interocular)
+    return np.take(SIDES, smallest_that_fits, mode="clip")
+
+
+def patch_corners(centres: np.ndarray, side: int, frame_shape: tuple[int, ...]) -> np.ndarray:
+    """Top left pixels (B, 2). A patch stays inside the frame, so that near an edge the two have the same edge."""
+    last_corner = np.maximum(np.array(frame_shape[::-1]) - side, 0)
+    return np.clip(np.nan_to_num(centres) - side // 2, 0, last_corner).astype(int)
+
+
+def cut_patches(frames: np.ndarray, index: np.ndarray, corners: np.ndarray, patches: np.ndarray) -> None:
+    """Fills `patches` (B, side, side) from frames (T, H, W). Beyond a smaller frame they are black, as a crop is."""
+    side = patches.shape[1]
+    height, width = np.minimum(frames.shape[1:], side)
+    for patch, frame, (x, y) in zip(patches, index.tolist(), corners.tolist(), strict=True):
+        patch[:height, :width] = frames[frame, y : y + height, x : x + width]
+    patches[:, height:] = 0
+    patches[:, :, width:] = 0

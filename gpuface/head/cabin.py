@@ -4,7 +4,7 @@ import numpy as np
 from torch import Tensor
 
 from gpuface.head.detect import look_at
-from gpuface.head.detections import Detections
+from gpuface.head.people import Detections
 from gpuface.head.track import TEMPLATE, correlations
 
 COMPARED_FRAMES = 9

@@ -7,8 +7,7 @@ import numpy as np
 from gpuface.core.columns import BOX_INTEROCULARS
 from gpuface.core.config import HeadSettings
 from gpuface.core.types import Heads
-from gpuface.head.detections import Detections
-from gpuface.head.people import SAME_PLACE
+from gpuface.head.people import SAME_PLACE, Detections
 
 PAPER_HEAD_PX = 30 * BOX_INTEROCULARS  # the head size for which the paper gives its radius
 PAPER_RATE = 15.0  # and its detections a second

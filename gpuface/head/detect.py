@@ -1,21 +1,101 @@
-"""Where the detectors look: around a known seat, or everywhere at one size."""
+"""Face detectors, and where they look: around a known seat, or everywhere at one size (Smith et al., Step 1.1).
 
-from collections.abc import Callable
-from functools import partial
+One is OpenCV's Viola-Jones. The other is a small network, for the dark, turned and covered faces that it misses.
+"""
 
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from gpuface.core.batching import Batcher
 from gpuface.core.config import HeadSettings
-from gpuface.core.crop import placement_at, warp
 from gpuface.core.model import Model
 from gpuface.core.types import Heads
-from gpuface.head.detections import Detections
-from gpuface.head.network import FACE_PX, FaceFinder
-from gpuface.head.viola_jones import Sizes, viola_jones
+from gpuface.head.people import Detections
+from gpuface.kernels.batching import Batcher
+from gpuface.kernels.crop import placement_at, warp
+from gpuface.kernels.layers import Convolution
+
+STRIDE = 8  # pixels between answers
+FACE_PX = 26.0  # the head size that the network sees best; it also takes faces √2 larger or smaller
+
+
+# Where the head lies in each cascade's box, in box widths: right of and below its centre, and its size.
+# These are the medians over training faces.
+CASCADES = {"frontalface_alt2": (0.0, 0.15, 0.95), "profileface": (-0.06, 0.14, 0.87)}
+SIZE_STEP = 1.1  # with coarser steps, a driver under a fringe gathers too few hits
+MIN_NEIGHBOURS = 2  # other windows that must agree with a hit
+
+
+class FaceFinder(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            Convolution(1, 16, 5, stride=2),
+            Convolution(16, 32, 3, stride=2),
+            Convolution(32, 32, 3),
+            Convolution(32, 64, 3, stride=2),
+            Convolution(64, 48, 3),
+            Convolution(48, 4, 1, last=True),
+        )
+
+    def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
+        """Float (B, H, W) -> face logits (B, H/8, W/8) and the head (B, H/8, W/8, 3) that each place stands for."""
+        # The logarithm makes edges independent of exposure.
+        answers = self.layers((pictures / 8).add_(1).log_().mul_(4)[..., None])
+        heads = [places(answers) + STRIDE * answers[..., 1:3], FACE_PX * answers[..., 3:].exp()]
+        return answers[..., 0], torch.cat(heads, -1)
+
+    def best(self, pictures: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """The `count` strongest local peaks of each picture: probabilities (B, count) and heads (B, count, 3)."""
+        logits, heads = self(pictures)
+        peaks = logits.sigmoid() * (logits == F.max_pool2d(logits[:, None], 3, stride=1, padding=1)[:, 0])
+        scores, where = peaks.flatten(1).topk(min(count, peaks[0].numel()))
+        return scores, heads.flatten(1, 2).gather(1, where[..., None].expand(-1, -1, 3))
+
+
+def places(answers: Tensor) -> Tensor:
+    """(H, W, 2): the pixel at the centre of each of the answers (B, H, W, ...)."""
+    down, across = (torch.arange(n, device=answers.device) * STRIDE for n in answers.shape[1:3])
+    return torch.stack(torch.meshgrid(across, down, indexing="xy"), -1)
+
+
+class Sizes(NamedTuple):
+    """The heads that are tried, in pixels."""
+
+    smallest: int
+    largest: int
+
+
+def viola_jones(pictures: np.ndarray, sizes: Sizes) -> Detections:
+    """Heads in uint8 pictures (B, H, W)."""
+    rows = [(frame, *found) for frame, picture in enumerate(pictures) for found in _search(picture, sizes)]
+    frame, x, y, size, score = np.array(rows, float).reshape(-1, 5).T
+    return Detections(frame.astype(int), Heads(np.c_[x, y], size), score)
+
+
+def _search(picture: np.ndarray, sizes: Sizes) -> Iterator[tuple[float, float, float, float]]:
+    """x, y, size and score."""
+    limits = {"minSize": (sizes.smallest,) * 2, "maxSize": (sizes.largest,) * 2}
+    for name, mirrored in (("frontalface_alt2", False), ("profileface", False), ("profileface", True)):
+        shown = cv2.flip(picture, 1) if mirrored else picture
+        boxes, hits = _cascade(name).detectMultiScale2(shown, SIZE_STEP, MIN_NEIGHBOURS, **limits)
+        right, down, size = CASCADES[name]
+        for (left, top, width, _), count in zip(boxes, hits, strict=True):
+            x = left - 0.5 + width * (0.5 + right)
+            y = top - 0.5 + width * (0.5 + down)
+            yield picture.shape[1] - 1 - x if mirrored else x, y, width * size, count / (count + 4)
+
+
+@cache
+def _cascade(name: str) -> Any:
+    return cv2.CascadeClassifier(f"{cv2.data.haarcascades}haarcascade_{name}.xml")  # type: ignore[attr-defined]
+
 
 AROUND_SEAT = (72, 88)  # rows and columns searched with a head of FACE_PX in the middle
 MIN_SCORE = 0.15

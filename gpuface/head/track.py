@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gpuface.core.twins import has_twin
 from gpuface.core.types import Heads, Rows
 from gpuface.head.detect import look_at
+from gpuface.kernels.twins import has_twin
 
 TEMPLATE = 16  # pixels across a head
 MIN_REACH, MAX_REACH = 3, 7  # template pixels searched either way; the twin has lanes for no more

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from gpuface.core.kernels import kernel
-from gpuface.core.simd import LANES, lane_sum, load, splat, sqrt, store
+from gpuface.kernels.compiled import LANES, kernel, lane_sum, load, splat, sqrt, store
 
 
 @kernel

@@ -12,8 +12,7 @@ from av import VideoFrame
 from av.video.stream import VideoStream
 from torch import Tensor
 
-from gpuface.core.frame_names import numbered_frames
-from gpuface.core.pictures import read_picture
+from gpuface.core.pictures import numbered_frames, read_picture
 from gpuface.pose_features.features import delay_line, landmark_angles, picture_features
 from gpuface.pose_features.points import NOSE_BASE, NOSE_TIP, OUTER_LEFT, OUTER_RIGHT, has_face
 from gpuface.pose_features.settings import Feature

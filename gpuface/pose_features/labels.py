@@ -10,8 +10,8 @@ import numpy as np
 
 from gpuface.core.columns import ANGLES
 from gpuface.core.errors import GpufaceError
-from gpuface.core.sheets import Sheet, read_sheet
 from gpuface.pose_features.points import POINT_COLUMNS, six_points
+from gpuface.sheets.sheet import Sheet, read_sheet
 
 MAX_ROWS = 500_000
 BOX = ("x", "y", "w", "h")

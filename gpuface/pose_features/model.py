@@ -8,8 +8,8 @@ import numpy as np
 
 from gpuface.core.columns import ANGLES
 from gpuface.core.errors import GpufaceError
-from gpuface.core.formats import check_version
-from gpuface.core.weights import read_weights, write_weights
+from gpuface.core.model import read_weights, write_weights
+from gpuface.core.release import check_version
 from gpuface.pose_features.settings import HIDDEN, Feature
 
 FORMAT_VERSION = 1  # fixes the features' definitions as well as the file's layout

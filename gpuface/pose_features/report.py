@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from gpuface.core.figures import new_figure, save_figure
-from gpuface.core.sheets import write_sheet
-from gpuface.core.text_tables import text_table
-from gpuface.pose_features.study import Comparison
+from gpuface.pose_features.study import FeatureComparison
 from gpuface.pose_features.validation import DEFAULT, DEFAULT_CENTRED
+from gpuface.sheets.sheet import write_sheet
+from gpuface.sheets.terminal import text_table
+from gpuface.study.figures import new_figure, save_figure
 
 CSV_HEADER = (
     "feature", "inputs", "angle", "training_accuracy_percent", "test_accuracy_percent", "test_error_deg",
@@ -19,7 +19,7 @@ TEXT_HEADER = ("Feature", "Inputs", "Angle", "Train %", "Test %", "Test °", "Le
 BAR_WIDTH = 0.4
 
 
-def as_text(result: Comparison) -> str:
+def as_text(result: FeatureComparison) -> str:
     lines = [
         text_table(TEXT_HEADER, _rows(result)),
         "",
@@ -33,13 +33,13 @@ def as_text(result: Comparison) -> str:
     return "\n".join(lines)
 
 
-def write_report(result: Comparison, folder: Path) -> None:
+def write_report(result: FeatureComparison, folder: Path) -> None:
     """comparison.csv and comparison.png."""
     write_sheet(folder / "comparison.csv", CSV_HEADER, _rows(result))
     save_figure(_plot(result), folder / "comparison.png")
 
 
-def _rows(result: Comparison) -> list[list[object]]:
+def _rows(result: FeatureComparison) -> list[list[object]]:
     rows: list[list[object]] = []
     for name, scores in result.scores.items():
         figures = (scores.training_accuracy, scores.test_accuracy, scores.test_error, scores.left_out_error)
@@ -57,7 +57,7 @@ def _rounded(value: float) -> str:
     return f"{value:.1f}" if np.isfinite(value) else ""
 
 
-def _plot(result: Comparison) -> Figure:
+def _plot(result: FeatureComparison) -> Figure:
     figure = new_figure(max(4.2 * len(result.angle_names), 7), 4)
     panels = figure.subplots(1, len(result.angle_names), sharey=True, squeeze=False)[0]
     places = np.arange(len(result.scores))

@@ -15,8 +15,7 @@ from torch import Tensor
 from gpuface.core.columns import Columns
 from gpuface.core.errors import GpufaceError, VideoError
 from gpuface.core.pictures import read_picture
-from gpuface.core.tables import to_columns
-from gpuface.engine.analyzer import Analyzer
+from gpuface.engine.pipeline import Engine
 from gpuface.pose_features.extract import clip_pictures, delayed_angles, describe
 from gpuface.pose_features.features import landmark_angles
 from gpuface.pose_features.labels import Labels
@@ -56,7 +55,7 @@ def given_landmarks(labels: Labels) -> Landmarks:
     return _on_labelled_frames(labels, labels.points)
 
 
-def run_pipeline(labels: Labels, analyzer: Analyzer) -> tuple[Landmarks, np.ndarray]:
+def run_pipeline(labels: Labels, engine: Engine) -> tuple[Landmarks, np.ndarray]:
     """gpuface's landmarks and angles (N, angles) for the labels."""
 
     def points_and_angles(columns: Columns) -> tuple[np.ndarray, np.ndarray]:
@@ -65,10 +64,10 @@ def run_pipeline(labels: Labels, analyzer: Analyzer) -> tuple[Landmarks, np.ndar
     @cache
     def analysed(clip: Path) -> tuple[np.ndarray, np.ndarray]:
         with _naming(clip):
-            return points_and_angles(to_columns(analyzer.video(clip)))
+            return points_and_angles(engine.clip_columns(clip))
 
     if not labels.from_clips:
-        points, angles = points_and_angles(analyzer.face_columns(map(read_picture, labels.sources), labels.boxes))
+        points, angles = points_and_angles(engine.face_columns(map(read_picture, labels.sources), labels.boxes))
         return _on_labelled_frames(labels, points), angles
 
     points, angles = np.empty((len(labels), 6, 2), np.float32), np.empty_like(labels.angles)

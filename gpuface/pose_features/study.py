@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from gpuface.core.errors import GpufaceError
-from gpuface.engine.analyzer import Analyzer
+from gpuface.engine.pipeline import Engine
 from gpuface.pose_features.alignment import align
 from gpuface.pose_features.labels import Labels
 from gpuface.pose_features.model import PoseModel
@@ -31,7 +31,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class FeatureComparison:
     angle_names: tuple[str, ...]
     frames: int
     folds: int
@@ -41,10 +41,10 @@ class Comparison:
     baselines: dict[str, np.ndarray]  # (angles,) mean absolute errors in degrees that need no training
 
 
-def compare(labels: Labels, features: list[Feature], analyzer: Analyzer, options: Options) -> Comparison:
+def compare(labels: Labels, features: list[Feature], engine: Engine, options: Options) -> FeatureComparison:
     from_file = _uses_file_landmarks(labels, options)
-    found, default = run_pipeline(labels, analyzer)
-    samples = gather(labels, given_landmarks(labels) if from_file else found, features, analyzer.device)
+    found, default = run_pipeline(labels, engine)
+    samples = gather(labels, given_landmarks(labels) if from_file else found, features, engine.device)
     if samples.gray_source and options.skip_colour:
         log.info("%s is gray, so the colour features chog and cmhog are left out.", samples.gray_source)
         features = [feature for feature in features if not feature.needs_colour]
@@ -71,17 +71,17 @@ def compare(labels: Labels, features: list[Feature], analyzer: Analyzer, options
             log.info("Your %s has the opposite sign to gpuface's, so the default pipeline's is negated.", name)
             default[:, index] *= -1
     to_beat = baselines(default, targets)
-    return Comparison(labels.angle_names, len(targets), folds, len(set(groups)), kind, scores, to_beat)
+    return FeatureComparison(labels.angle_names, len(targets), folds, len(set(groups)), kind, scores, to_beat)
 
 
-def train(labels: Labels, feature: Feature, analyzer: Analyzer, options: Options) -> PoseModel:
+def train(labels: Labels, feature: Feature, engine: Engine, options: Options) -> PoseModel:
     if feature.name == "angles" and "frame" not in labels.sheet:  # such images have no past to learn from
         feature = Feature("angles", delay=1)
-    landmarks = given_landmarks(labels) if _uses_file_landmarks(labels, options) else run_pipeline(labels, analyzer)[0]
-    samples = gather(labels, landmarks, [feature], analyzer.device)
+    landmarks = given_landmarks(labels) if _uses_file_landmarks(labels, options) else run_pipeline(labels, engine)[0]
+    samples = gather(labels, landmarks, [feature], engine.device)
     _refuse_gray(samples, [feature])
     inputs = samples.values[feature.name]
-    targets = torch.from_numpy(_targets(labels, samples, options).T).to(analyzer.device)
+    targets = torch.from_numpy(_targets(labels, samples, options).T).to(engine.device)
     trained = train_perceptrons(inputs, targets, targets.isfinite(), options.max_epochs, options.seed)
     errors = (predict(trained.weights, inputs) - targets).abs().nanmean(1)
     for name, error, epochs, met in zip(labels.angle_names, errors, trained.epochs, trained.rule_met, strict=True):

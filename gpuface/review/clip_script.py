@@ -6,10 +6,10 @@ from pathlib import Path
 
 from gpuface.behaviour.verdicts import Span
 from gpuface.core.files import atomic_path, short_hash
-from gpuface.core.version import VERSION
+from gpuface.core.release import VERSION
 from gpuface.review.page_data import Json, clip_data, stretch_data, write_call
 from gpuface.review.pictures import has_uneven_rate
-from gpuface.review.queue import Stretch, audit_stretches, covered_seconds, doubtful_stretches
+from gpuface.review.queue import QueuedSpan, audit_stretches, covered_seconds, doubtful_stretches
 from gpuface.store.clip import StoredClip
 
 MAX_DOUBTFUL_PER_CLIP = 50  # in the queue of all clips
@@ -21,8 +21,8 @@ class Digest:
     """What the list and the queues of all clips need. Like the script, it does not depend on corrections."""
 
     made_from: str
-    doubtful: list[Stretch]
-    audit: list[Stretch]
+    doubtful: list[QueuedSpan]
+    audit: list[QueuedSpan]
     doubtful_s: float
     uneven_rate: bool
 
@@ -63,8 +63,8 @@ def current_digest(clip: StoredClip, path: Path) -> Digest | None:
     return Digest(**fields | queues)
 
 
-def _stretch(fields: Json) -> Stretch:
-    return replace(Stretch(**fields), span=Span(*fields["span"]))
+def _stretch(fields: Json) -> QueuedSpan:
+    return replace(QueuedSpan(**fields), span=Span(*fields["span"]))
 
 
 def _made_from(clip: StoredClip) -> str:

@@ -14,7 +14,7 @@ from gpuface.behaviour.findings import Findings
 from gpuface.behaviour.verdicts import Correction, Span
 from gpuface.core.event_settings import OTHER_ZONE, EventSettings
 from gpuface.core.files import atomic_path
-from gpuface.review.queue import MAX_DOUBT, Stretch
+from gpuface.review.queue import MAX_DOUBT, QueuedSpan
 
 HUNDREDTHS = 100  # a lane's values are stored as 16-bit hundredths
 UNSEEN = -32768
@@ -64,7 +64,7 @@ def verdict_data(correction: Correction) -> Json:
     }
 
 
-def stretch_data(stretch: Stretch) -> Json:
+def stretch_data(stretch: QueuedSpan) -> Json:
     return {
         "kind": stretch.kind,
         "start": stretch.span.start_ms,

@@ -24,38 +24,38 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Picture:
+class PageVideo:
     path: Path | None
     note: str = ""  # for the reviewer: why there is none, or what is amiss
     source_lost: bool = False
     is_current_overlay: bool = False
 
 
-def present_picture(clip: StoredClip, uneven_rate: bool) -> Picture:
+def present_picture(clip: StoredClip, uneven_rate: bool) -> PageVideo:
     """The best that can be shown with nothing drawn."""
     overlay = clip.path(Extra.OVERLAY)
     if problem := _source_problem(clip):
         if overlay.exists():
-            return Picture(overlay, f"{problem} This is the overlay drawn earlier.", source_lost=True)
-        return Picture(None, problem, source_lost=True)
+            return PageVideo(overlay, f"{problem} This is the overlay drawn earlier.", source_lost=True)
+        return PageVideo(None, problem, source_lost=True)
     if has_overlay(clip):
-        return Picture(overlay, is_current_overlay=True)
+        return PageVideo(overlay, is_current_overlay=True)
     if has_overlay(clip, any_states=True):
-        return Picture(overlay, OLDER_PANEL)
+        return PageVideo(overlay, OLDER_PANEL)
     if _browsers_play(clip, uneven_rate):
-        return Picture(clip.source, NO_MARKS)
-    return Picture(None, NOT_DRAWN)
+        return PageVideo(clip.source, NO_MARKS)
+    return PageVideo(None, NOT_DRAWN)
 
 
-def drawn_picture(clip: StoredClip) -> Picture:
+def drawn_picture(clip: StoredClip) -> PageVideo:
     try:
-        return Picture(ensure_overlay(clip), is_current_overlay=True)
+        return PageVideo(ensure_overlay(clip), is_current_overlay=True)
     except GpufaceError as error:
         log.warning("%s has no picture: %s", printable(clip.name), printable(f"{clip.source}: {error}"))
-        return Picture(None, f"{clip.source}: {error}")
+        return PageVideo(None, f"{clip.source}: {error}")
 
 
-def worth_drawing(pictures: Sequence[Picture], lengths_s: Sequence[float], budget_s: float) -> list[int]:
+def worth_drawing(pictures: Sequence[PageVideo], lengths_s: Sequence[float], budget_s: float) -> list[int]:
     """The places of the clips to draw overlays on: the first that fit the budget, and all that show nothing."""
     places = []
     for place, (picture, length_s) in enumerate(zip(pictures, lengths_s, strict=True)):

@@ -22,7 +22,7 @@ MIN_CONFIDENT_SHARE = 0.9
 
 
 @dataclass(frozen=True)
-class Stretch:
+class QueuedSpan:
     rank: float  # lowest first
     kind: str  # of an event, TRACKING or AUDIT
     span: Span
@@ -30,18 +30,18 @@ class Stretch:
     confidence: float | None = None  # of the event
 
 
-def doubtful_stretches(signals: Signals, events: Sequence[Event]) -> list[Stretch]:
+def doubtful_stretches(signals: Signals, events: Sequence[Event]) -> list[QueuedSpan]:
     """Doubtful tracking and doubtful events, worst first."""
     clock = FrameClock(signals.timeline)
     stretches = _doubtful_tracking(signals, clock)
     for event in events:
         if event.confidence is not None and 1 - event.confidence > MAX_DOUBT:
             span = clock.span(event.start_frame, event.end_frame)
-            stretches.append(Stretch(event.confidence - 1, event.kind, span, confidence=event.confidence))
+            stretches.append(QueuedSpan(event.confidence - 1, event.kind, span, confidence=event.confidence))
     return sorted(stretches, key=lambda stretch: stretch.rank)
 
 
-def audit_stretches(signals: Signals, seed: str, count: int) -> list[Stretch]:
+def audit_stretches(signals: Signals, seed: str, count: int) -> list[QueuedSpan]:
     """Ranks are uniform random numbers, so the lowest across clips are a fair sample too."""
     timeline, clock = signals.timeline, FrameClock(signals.timeline)
     first = np.flatnonzero(np.diff(timeline.starts // AUDIT_S, prepend=-1))
@@ -52,10 +52,10 @@ def audit_stretches(signals: Signals, seed: str, count: int) -> list[Stretch]:
     confident_s = timeline.seconds(first, stop, _doubt(signals) <= MAX_DOUBT)
     eligible = np.flatnonzero((confident_s >= MIN_CONFIDENT_SHARE * length_s) & (length_s >= MIN_AUDIT_S))
     chosen = eligible[np.argsort(ranks[eligible])[:count]]
-    return [Stretch(float(ranks[i]), AUDIT, clock.span(first[i], stop[i] - 1)) for i in chosen]
+    return [QueuedSpan(float(ranks[i]), AUDIT, clock.span(first[i], stop[i] - 1)) for i in chosen]
 
 
-def covered_seconds(stretches: Sequence[Stretch]) -> float:
+def covered_seconds(stretches: Sequence[QueuedSpan]) -> float:
     """Time in which several overlap counts once."""
     total_ms = reached_ms = 0
     for start_ms, end_ms in sorted(stretch.span for stretch in stretches):
@@ -64,7 +64,7 @@ def covered_seconds(stretches: Sequence[Stretch]) -> float:
     return total_ms / 1000
 
 
-def _doubtful_tracking(signals: Signals, clock: FrameClock) -> list[Stretch]:
+def _doubtful_tracking(signals: Signals, clock: FrameClock) -> list[QueuedSpan]:
     timeline, doubt = signals.timeline, _doubt(signals)
     first, stop = timeline.runs(timeline.bridged(doubt > MAX_DOUBT, MAX_BREAK_S))
     long_enough = timeline.seconds(first, stop) >= MIN_STRETCH_S
@@ -84,7 +84,7 @@ def _doubtful_tracking(signals: Signals, clock: FrameClock) -> list[Stretch]:
     main_cause = np.argmax([timeline.seconds(first, stop, frames) for frames in causes.values()], axis=0)
     reasons = list(causes)
     return [
-        Stretch(float(ranks[i]), TRACKING, clock.span(first[i], stop[i] - 1), reasons[main_cause[i]])
+        QueuedSpan(float(ranks[i]), TRACKING, clock.span(first[i], stop[i] - 1), reasons[main_cause[i]])
         for i in range(len(first))
     ]
 

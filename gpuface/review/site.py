@@ -17,8 +17,8 @@ from gpuface.core.errors import ForeignFileError, GpufaceError, printable
 from gpuface.core.files import atomic_path, relative_url, short_hash
 from gpuface.review.clip_script import AUDIT_LENGTH, current_digest, write_clip_script
 from gpuface.review.page_data import Json, stretch_data, verdict_data, write_call
-from gpuface.review.pictures import Picture, drawn_picture, present_picture, worth_drawing
-from gpuface.review.queue import Stretch
+from gpuface.review.pictures import PageVideo, drawn_picture, present_picture, worth_drawing
+from gpuface.review.queue import QueuedSpan
 from gpuface.store.clip import StoredClip
 from gpuface.store.folder import ResultFolder
 from gpuface.store.progress import progress
@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 class ListedClip:
     stored: StoredClip
     row: Json  # in the page's list
-    picture: Picture = field(default_factory=lambda: Picture(None))
+    picture: PageVideo = field(default_factory=lambda: PageVideo(None))
 
 
 class Queue:
@@ -50,9 +50,9 @@ class Queue:
 
     def __init__(self, length: int) -> None:
         self._length = length
-        self._entries: list[tuple[Stretch, ListedClip]] = []
+        self._entries: list[tuple[QueuedSpan, ListedClip]] = []
 
-    def add(self, stretches: Sequence[Stretch], clip: ListedClip) -> None:
+    def add(self, stretches: Sequence[QueuedSpan], clip: ListedClip) -> None:
         self._entries += [(stretch, clip) for stretch in stretches]
         if len(self._entries) > 2 * self._length:
             self._entries = self._lowest()
@@ -63,7 +63,7 @@ class Queue:
     def data(self) -> list[Json]:
         return [stretch_data(stretch) | {"clipId": clip.row["id"]} for stretch, clip in self._lowest()]
 
-    def _lowest(self) -> list[tuple[Stretch, ListedClip]]:
+    def _lowest(self) -> list[tuple[QueuedSpan, ListedClip]]:
         return heapq.nsmallest(self._length, self._entries, key=lambda entry: entry[0].rank)
 
 
@@ -146,7 +146,7 @@ class Site:
         }
         write_call(self.folder / "overview.js", "overviewLoaded", overview)
 
-    def _picture_data(self, picture: Picture) -> Json:
+    def _picture_data(self, picture: PageVideo) -> Json:
         url = None
         if picture.path:
             # The time keeps a browser from showing its cached copy of an overlay that was drawn again.

@@ -66,7 +66,7 @@ class StoredClip:
 
     def frames(self, names: Sequence[str] | None = None, optional: Sequence[str] = ()) -> "Columns":
         """All columns of the frame table, or `names` and those of `optional` that it has."""
-        from gpuface.core.tables import read_frames
+        from gpuface.store.tables import read_frames
 
         return read_frames(self.table, names, optional)
 

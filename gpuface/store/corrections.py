@@ -10,8 +10,8 @@ from typing import Any
 from gpuface.behaviour.events import DIRECTIONS, KINDS
 from gpuface.behaviour.verdicts import ACTIONS, ADD, REJECT, RELABEL, STRETCH_KINDS, UNDO, Correction
 from gpuface.core.event_settings import ZONE_NAME
-from gpuface.core.formats import check_version
-from gpuface.core.sheets import Sheet, read_sheet, write_sheet
+from gpuface.core.release import check_version
+from gpuface.sheets.sheet import Sheet, read_sheet, write_sheet
 
 FORMAT_VERSION = 2
 REQUIRED_COLUMNS = ("clip", "action", "kind", "start_s", "end_s")

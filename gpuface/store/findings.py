@@ -11,11 +11,11 @@ from gpuface.behaviour.states import States
 from gpuface.behaviour.verdicts import Correction
 from gpuface.core.columns import Columns
 from gpuface.core.event_settings import EventSettings
-from gpuface.core.formats import FORMAT_VERSION
-from gpuface.core.sheets import read_sheet, write_rows
-from gpuface.core.tables import read_frames, write_table
+from gpuface.core.release import FORMAT_VERSION
+from gpuface.sheets.sheet import read_sheet, write_rows
 from gpuface.store import layout
 from gpuface.store.place import Draft
+from gpuface.store.tables import read_frames, write_table
 from gpuface.store.trip import write_trip
 
 EVENT_COLUMNS = ("kind", "start_frame", "end_frame", "start_s", "end_s", "direction", "confidence", "corrected", "zone")

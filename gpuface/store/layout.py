@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from gpuface.core.formats import PROVENANCE_SUFFIX
+from gpuface.core.release import PROVENANCE_SUFFIX
 
 STATUS = ".status.json"
 EVENTS = ".events.csv"

@@ -10,14 +10,14 @@ from pathlib import Path
 from gpuface.core.errors import GpufaceError, VideoError, printable
 from gpuface.core.event_settings import EventSettings
 from gpuface.core.files import Checksum, checksum
-from gpuface.core.formats import FORMAT_VERSION
+from gpuface.core.release import FORMAT_VERSION
 from gpuface.store import layout
 from gpuface.store.aside import aside, forget_aside, set_aside_replaced
 from gpuface.store.clip import StoredClip
 from gpuface.store.locks import BusyError
 from gpuface.store.moves import follow_videos
 from gpuface.store.place import Draft, Place
-from gpuface.store.recipe import Drafted, Recipe, Source, row_settings
+from gpuface.store.recipe import Drafted, Recipe, VideoIdentity, row_settings
 from gpuface.store.status import DONE, FAILED, PARTIAL, UNFINISHED, Status, read_status
 from gpuface.store.user_work import Holder, UserWork, gather_work
 
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 class Claim:
     """A clip that this run holds. Whatever results it has stay untouched until `Ledger.finish`."""
 
-    source: Source
+    source: VideoIdentity
     place: Place
     old: Status
     draft: Draft
@@ -43,18 +43,20 @@ class Claim:
 
 
 class Ledger:
-    def __init__(self, folder: Path, recipe: Recipe, sources: Sequence[Source], all_paths: Container[str]) -> None:
+    def __init__(
+        self, folder: Path, recipe: Recipe, sources: Sequence[VideoIdentity], all_paths: Container[str]
+    ) -> None:
         self._folder = folder
         self._recipe = recipe
         self._catalogue, self.moved = follow_videos(folder, sources, all_paths)
 
-    def is_finished(self, source: Source) -> bool:
+    def is_finished(self, source: VideoIdentity) -> bool:
         try:
             return self._is_finished(source, *self._look_up(source))
         except (GpufaceError, OSError):
             return False  # `claim` raises it again
 
-    def claim(self, source: Source) -> Claim | None:
+    def claim(self, source: VideoIdentity) -> Claim | None:
         """None if the clip is finished by now. Raises BusyError while another command holds it.
 
         Any other error means that the clip cannot be done, and is recorded where there is a place for it.
@@ -112,7 +114,7 @@ class Ledger:
         with claim.hold:
             _record_failure(claim.source, claim.place, claim.place.status() or claim.old, reason)
 
-    def _look_up(self, source: Source) -> tuple[Place, Status | None]:
+    def _look_up(self, source: VideoIdentity) -> tuple[Place, Status | None]:
         """The name that the video has already, or else the first that no other video has."""
         content_id = source.stamp and source.stamp.content_id
         known = sorted(
@@ -132,7 +134,7 @@ class Ledger:
             raise GpufaceError("every name that it could have in the output folder is taken")
         return place, status
 
-    def _is_finished(self, source: Source, place: Place, status: Status | None) -> bool:
+    def _is_finished(self, source: VideoIdentity, place: Place, status: Status | None) -> bool:
         if status is None or status.later_failure or status.arriving or not self._has_table(source, place, status):
             return False
         return (
@@ -142,7 +144,7 @@ class Ledger:
             and not aside(self._folder, status.content_id or "").path(layout.STATUS).exists()
         )
 
-    def _has_table(self, source: Source, place: Place, status: Status) -> bool:
+    def _has_table(self, source: VideoIdentity, place: Place, status: Status) -> bool:
         """One that this run would write no differently."""
         if (status.table, status.stamp) != (self._recipe.table, source.stamp):
             return False
@@ -160,7 +162,7 @@ class Ledger:
             and row_settings(status.config) == row_settings(recipe.config)
         )
 
-    def _prepare(self, source: Source, place: Place, old: Status) -> Claim:
+    def _prepare(self, source: VideoIdentity, place: Place, old: Status) -> Claim:
         if source.stamp is None:
             raise VideoError(source.problem)
         if old.source:  # else the status is damaged, and cannot say which files are gpuface's
@@ -224,7 +226,7 @@ def _holder(place: Place, status: Status) -> Holder:
     return Holder(status, place.current(status, layout.TRIP), place.current(status, layout.CORRECTIONS))
 
 
-def _record_failure(source: Source, place: Place, old: Status, reason: str) -> None:
+def _record_failure(source: VideoIdentity, place: Place, old: Status, reason: str) -> None:
     if not old.source:
         return  # a damaged status stays so, which lets the next run replace the files beside it
     if not old.table:

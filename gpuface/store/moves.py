@@ -14,7 +14,7 @@ from gpuface.store.aside import set_aside, set_aside_replaced
 from gpuface.store.clip import StoredClip
 from gpuface.store.locks import BusyError, locked
 from gpuface.store.place import Place, places_in
-from gpuface.store.recipe import Source
+from gpuface.store.recipe import VideoIdentity
 from gpuface.store.stamps import holds
 from gpuface.store.status import Status
 
@@ -55,7 +55,7 @@ class Catalogue:
         return catalogue
 
 
-def follow_videos(folder: Path, sources: Sequence[Source], all_paths: Container[str]) -> tuple[Catalogue, int]:
+def follow_videos(folder: Path, sources: Sequence[VideoIdentity], all_paths: Container[str]) -> tuple[Catalogue, int]:
     """Move results to these sources' names, and say how many. `all_paths` are the run's, other shards' included."""
     catalogue = Catalogue.of(folder)
     count = 0
@@ -68,7 +68,7 @@ def follow_videos(folder: Path, sources: Sequence[Source], all_paths: Container[
     return catalogue, count
 
 
-def _move_all(folder: Path, moves: dict[str, Source]) -> int:
+def _move_all(folder: Path, moves: dict[str, VideoIdentity]) -> int:
     count = len(moves)
     while moves:
         name, source = moves.popitem()
@@ -80,7 +80,7 @@ def _move_all(folder: Path, moves: dict[str, Source]) -> int:
     return count
 
 
-def _keep_one(folder: Path, source: Source, entries: list[Entry]) -> None:
+def _keep_one(folder: Path, source: VideoIdentity, entries: list[Entry]) -> None:
     """A video that was moved over another brought its own results. And version 1 could store one video twice."""
     content_id = source.stamp and source.stamp.content_id
     own = [entry for entry in entries if entry.has_results and entry.content_id == content_id]
@@ -94,9 +94,11 @@ def _keep_one(folder: Path, source: Source, entries: list[Entry]) -> None:
                 _vacate(place, source, {})
 
 
-def _plan(catalogue: Catalogue, sources: Sequence[Source], all_paths: Container[str]) -> dict[str, Source]:
+def _plan(
+    catalogue: Catalogue, sources: Sequence[VideoIdentity], all_paths: Container[str]
+) -> dict[str, VideoIdentity]:
     """By the name that the results have now."""
-    moves: dict[str, Source] = {}
+    moves: dict[str, VideoIdentity] = {}
     for source in sources:
         if source.stamp is None or not source.size:
             continue
@@ -112,7 +114,7 @@ def _plan(catalogue: Catalogue, sources: Sequence[Source], all_paths: Container[
     return moves
 
 
-def _has_left(entry: Entry, source: Source, all_paths: Container[str]) -> bool:
+def _has_left(entry: Entry, source: VideoIdentity, all_paths: Container[str]) -> bool:
     """Whether `source` is that entry's video in a new place, and no copy beside it."""
     if not entry.is_still_there:
         return True
@@ -120,7 +122,7 @@ def _has_left(entry: Entry, source: Source, all_paths: Container[str]) -> bool:
     return entry.source not in all_paths and (entry.name in source.names or Path(entry.source).samefile(source.path))
 
 
-def _move(place: Place, source: Source, waiting: dict[str, Source]) -> None:
+def _move(place: Place, source: VideoIdentity, waiting: dict[str, VideoIdentity]) -> None:
     with place.held() as status:
         if status is None:
             return
@@ -139,7 +141,7 @@ def _move(place: Place, source: Source, waiting: dict[str, Source]) -> None:
                     return
 
 
-def _vacate(place: Place, source: Source, waiting: dict[str, Source]) -> bool:
+def _vacate(place: Place, source: VideoIdentity, waiting: dict[str, VideoIdentity]) -> bool:
     """Free a name for `source`, unless it is another video's."""
     status = place.status()
     if status is None:

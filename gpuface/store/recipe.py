@@ -8,7 +8,7 @@ from gpuface.store.stamps import Stamp
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class VideoIdentity:
     """A video, and the names that it may have in the result folder."""
 
     path: str  # absolute

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpuface.core.errors import VideoError
-from gpuface.core.frame_names import numbered_frames
+from gpuface.core.pictures import numbered_frames
 
 SAMPLE_BYTES = 8192
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuface.core.errors import ForeignFileError
 from gpuface.core.files import Checksum, atomic_path
-from gpuface.core.formats import check_version
+from gpuface.core.release import check_version
 from gpuface.store.stamps import Stamp
 
 STATUS_VERSION = 2

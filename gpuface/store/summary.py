@@ -12,7 +12,7 @@ from typing import Any
 
 from gpuface.core.errors import ForeignFileError
 from gpuface.core.files import Checksum, checksum, keep_if_edited, short_hash
-from gpuface.core.sheets import write_rows
+from gpuface.sheets.sheet import write_rows
 from gpuface.store import layout
 from gpuface.store.clip import StoredClip
 from gpuface.store.locks import locked

@@ -4,8 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from gpuface.core.formats import check_version
-from gpuface.core.version import VERSION
+from gpuface.core.release import VERSION, check_version
 
 TRIP_VERSION = 2  # also that of the events, minutes and states written with it
 

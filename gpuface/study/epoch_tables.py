@@ -10,9 +10,9 @@ import numpy as np
 from gpuface.behaviour.measures import Measures, measure_rows
 from gpuface.behaviour.totals import Totals
 from gpuface.core.errors import GpufaceError, printable
-from gpuface.core.sheets import Sheet, column_name, write_sheet
-from gpuface.notebook.epoch_measures import GLANCES_CUT, epoch_measures
+from gpuface.sheets.sheet import Sheet, column_name, write_sheet
 from gpuface.store.folder import ResultFolder
+from gpuface.study.epoch_measures import GLANCES_CUT, epoch_measures
 from gpuface.study.epochs import (
     EMPTY,
     PARTIAL,
@@ -96,7 +96,7 @@ def _write_groups(table_path: Path, plot_path: Path, groups: Groups, measured: M
 
 
 def _plot(path: Path, groups: Groups, totals: Totals) -> None:
-    from gpuface.core.figures import save_figure
+    from gpuface.study.figures import save_figure
     from gpuface.study.group_plot import plot_groups
 
     save_figure(plot_groups(groups, totals), path)

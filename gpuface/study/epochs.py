@@ -9,13 +9,13 @@ import numpy as np
 from gpuface.behaviour.timeline import ROUNDING_S
 from gpuface.behaviour.totals import Totals, merge_totals, stack_totals
 from gpuface.core.errors import GpufaceError
-from gpuface.core.sheets import Sheet, read_sheet
-from gpuface.core.times import read_spans
-from gpuface.notebook.epoch_measures import epoch_totals
+from gpuface.sheets.sheet import Sheet, read_sheet
+from gpuface.sheets.times import read_spans
 from gpuface.store.clip import StoredClip
 from gpuface.store.folder import ResultFolder
 from gpuface.store.progress import progress
 from gpuface.store.summary import EARLIER_RUN
+from gpuface.study.epoch_measures import epoch_totals
 
 REQUIRED = ("clip", "start_s", "end_s")
 DONE, PARTIAL, EMPTY = "done", "partial", "empty"

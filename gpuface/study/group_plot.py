@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from gpuface.behaviour.measures import measures_of
 from gpuface.behaviour.totals import Totals, merge_totals
-from gpuface.core.figures import literal, new_figure
+from gpuface.study.figures import literal, new_figure
 from gpuface.study.groups import Groups
 
 # The title of each measure's panel, and the factor that gives the title's unit.

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from gpuface.core.errors import GpufaceError
-from gpuface.notebook.clip import Clip, Readers, events_frame
 from gpuface.store.clip import StoredClip
 from gpuface.store.folder import ResultFolder
+from gpuface.study.clip import Clip, Readers, events_frame
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -59,7 +59,7 @@ class Results:
 
     def plot_gaze(self, *names: str, zones: Mapping[str, Any] | None = None) -> "Figure":
         """As a clip's, of all clips or of those and the folders named. The zones are the first clip's."""
-        from gpuface.notebook.gaze_plot import plot_gaze
+        from gpuface.study.gaze_plot import plot_gaze
 
         clips = self._folder.analysed(names)
         findings = (clip.states_and_events() for clip in clips)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from gpuface.core.errors import GpufaceError
 from gpuface.core.files import short_hash
 from gpuface.core.model import load_model, model_hash, save_model
-from gpuface.face.consensus import Consensus
+from gpuface.face.exemplars.consensus import Consensus
 from gpuface.training.calibration import calibrate
 from gpuface.training.corpus import Corpus, load_corpus
 from gpuface.training.eyes.reader import train_eye_reader

@@ -12,9 +12,9 @@ from gpuface.core.columns import BOX_INTEROCULARS
 from gpuface.core.config import load_config
 from gpuface.core.geometry import degrees_between
 from gpuface.core.model import Model
-from gpuface.face.confidence import GOOD_LANDMARKS, GOOD_POSE_DEG, SIGNS, Confidence, Evidence
 from gpuface.face.fitting import FaceFitter
-from gpuface.face.refine import Fit
+from gpuface.face.networks.confidence import GOOD_LANDMARKS, GOOD_POSE_DEG, SIGNS, Confidence, DoubtSigns
+from gpuface.face.networks.refine import Fit
 from gpuface.training import refiner
 from gpuface.training.corpus import Corpus
 from gpuface.training.crops import around
@@ -70,7 +70,7 @@ def _misplaced(scenes: Scenes, shift: float, change: float) -> tuple[Tensor, Ten
     return centre, size * (change * around(BATCH)).exp(), truth.tilt() + change * around(BATCH)
 
 
-def _signs_and_errors(evidence: Evidence, scenes: Scenes) -> Tensor:
+def _signs_and_errors(evidence: DoubtSigns, scenes: Scenes) -> Tensor:
     """(B, SIGNS + 2): the signs of doubt, then the errors in pose and in the landmarks inside the jaw."""
     pose_error = degrees_between(evidence.fit.rotation, scenes.rotation)
     distances = (evidence.fit.landmarks - scenes.landmarks).norm(dim=-1)

@@ -18,7 +18,7 @@ from gpuface.core.columns import ANGLES, GAPS
 from gpuface.core.errors import GpufaceError
 from gpuface.core.model import load_model
 from gpuface.core.pictures import PICTURE_SUFFIXES, decode_picture, read_picture
-from gpuface.core.resources import MODEL
+from gpuface.core.release import MODEL
 from gpuface.training import eye_labels, pts
 from gpuface.training.eye_labels import CloseUp
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from gpuface.core.crop import CROP, FIRST_INTEROCULAR, placement_at, warp
-from gpuface.face.sift import gradient_cells
+from gpuface.face.exemplars.sift import gradient_cells
+from gpuface.kernels.crop import CROP, FIRST_INTEROCULAR, placement_at, warp
 from gpuface.training.scenes import Scenes
 
 MAX_SHIFT = 0.4  # interocular distances by which a user's box may be off

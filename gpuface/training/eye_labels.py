@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from gpuface.core.errors import GpufaceError
 from gpuface.core.pictures import PICTURE_SUFFIXES, decode_picture
-from gpuface.core.sheets import read_sheet
+from gpuface.sheets.sheet import read_sheet
 
 GAZE_COLUMNS = ("gaze_yaw", "gaze_pitch")
 MAX_GAZE_DEG = 90

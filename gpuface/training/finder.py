@@ -10,16 +10,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gpuface.core.columns import BOX_INTEROCULARS
-from gpuface.head.network import STRIDE, FaceFinder, places
+from gpuface.head.detect import STRIDE, FaceFinder, places
 from gpuface.training.corpus import Corpus
 from gpuface.training.optimise import TrainingRun, initialise, optimise
 from gpuface.training.portrait import STORED_INTEROCULAR, STORED_PX
 from gpuface.training.rendered import rendered_heads
-from gpuface.training.scenes import Recipe, SceneMaker, Scenes, pose_weights
+from gpuface.training.scenes import SceneMaker, SceneMix, Scenes, pose_weights
 
 STEPS, BATCH = 2500, 128
 # Scenes are made at twice the size and halved, as frames are.
-RECIPE = Recipe(
+RECIPE = SceneMix(
     size=128,
     interocular=(13.5, 32),
     shift=24,

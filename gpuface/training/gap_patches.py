@@ -5,8 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gpuface.core.crop import placement_at, to_frame
-from gpuface.face.openness import (
+from gpuface.face.exemplars.openness import (
     COMPONENTS,
     core_weights,
     nearest_patches,
@@ -14,10 +13,11 @@ from gpuface.face.openness import (
     part_patches,
     part_placements,
 )
-from gpuface.face.refine import Fit
+from gpuface.face.networks.refine import Fit
+from gpuface.kernels.crop import placement_at, to_frame
 from gpuface.training.corpus import Corpus
 from gpuface.training.optimise import TrainingRun
-from gpuface.training.scenes import Recipe, SceneMaker, Scenes
+from gpuface.training.scenes import SceneMaker, SceneMix, Scenes
 
 EYES, MOUTH = slice(0, 2), slice(2, 3)  # among the three parts
 EXEMPLARS = {"eye": 3072, "mouth": 1024}  # multiples of 64, the twin's block
@@ -25,7 +25,7 @@ PROBES = 12000
 SEARCH_PX, NEIGHBOURS = 2, 10  # while exemplars are chosen
 WIDE_MOUTH = 0.35  # interocular distances
 SHUT_LABEL = 0.045  # labelling models leave this much between shut lids
-RECIPE = Recipe(
+RECIPE = SceneMix(
     size=96,
     interocular=(28, 32),
     shift=0,

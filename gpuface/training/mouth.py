@@ -8,20 +8,20 @@ import torch
 from torch import Tensor
 
 from gpuface.core.geometry import landmark_gaps
+from gpuface.face.exemplars.openness import GapReader
 from gpuface.face.gaps import USUAL_MOUTH_GAP
-from gpuface.face.openness import GapReader
 from gpuface.training.corpus import Corpus
 from gpuface.training.gap_patches import MOUTH, WIDE_MOUTH, misplaced_patches
 from gpuface.training.losses import cross_entropy, decided, gap_loss
 from gpuface.training.optimise import TrainingRun, initialise, optimise
-from gpuface.training.scenes import Recipe, SceneMaker
+from gpuface.training.scenes import SceneMaker, SceneMix
 
 STEPS, BATCH = 3000, 256
 CROPS, POOL = 4, 8192  # a scene is slow to make, so it gives several patches, which a pool mixes with others'
 MAX_YAW = 68
 MAX_COVER_SEEN, MIN_COVER_HIDDEN = 0.2, 0.55
 USUAL_ERROR = 0.03  # interocular distances
-RECIPE = Recipe(
+RECIPE = SceneMix(
     size=96,
     interocular=(18, 40),
     shift=0,

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from gpuface.core.files import atomic_path
-from gpuface.core.layers import Linear, cpu_has_bfloat16
+from gpuface.kernels.layers import Linear, cpu_has_bfloat16
 
 CHECKPOINT_STEPS = 200
 WARM_UP_STEPS = 40

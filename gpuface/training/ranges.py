@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from gpuface.core.columns import BOX_INTEROCULARS
 from gpuface.core.config import load_config
-from gpuface.core.layers import Linear
 from gpuface.core.model import Model
-from gpuface.face.runner import FaceModel
-from gpuface.head.network import FaceFinder
+from gpuface.face.stage import FaceModel
+from gpuface.head.detect import FaceFinder
+from gpuface.kernels.layers import Linear
 from gpuface.training import finder, refiner
 from gpuface.training.corpus import Corpus
 from gpuface.training.crops import around

@@ -8,21 +8,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gpuface.core.crop import ALIGNED_INTEROCULAR, CROP, placement_at, warp
 from gpuface.core.geometry import degrees_between
-from gpuface.face.consensus import Consensus
-from gpuface.face.refine import Fit, LocalStep, Refiner, Uncertainty
-from gpuface.face.sift import gradient_cells
-from gpuface.head.network import FaceFinder
+from gpuface.face.exemplars.consensus import Consensus
+from gpuface.face.exemplars.sift import gradient_cells
+from gpuface.face.networks.refine import Fit, LocalStep, Refiner, Uncertainty
+from gpuface.head.detect import FaceFinder
+from gpuface.kernels.crop import ALIGNED_INTEROCULAR, CROP, placement_at, warp
 from gpuface.training.corpus import Corpus
 from gpuface.training.crops import around, rough_cells
 from gpuface.training.finder import find_lookalikes
 from gpuface.training.optimise import TrainingRun, initialise, optimise
 from gpuface.training.rendered import rendered_heads
-from gpuface.training.scenes import Recipe, SceneMaker, Scenes, batches, pose_weights
+from gpuface.training.scenes import SceneMaker, SceneMix, Scenes, batches, pose_weights
 
 STEPS, BATCH = 8000, 256
-RECIPE = Recipe(
+RECIPE = SceneMix(
     faceless=0.13,
     rendered=0.16,
     infrared=0.15,

@@ -10,12 +10,12 @@ from gpuface.training.corpus import Corpus
 from gpuface.training.optimise import TrainingRun
 from gpuface.training.portrait import STORED_PX, Portrait
 from gpuface.training.rendering.bust import Bust
-from gpuface.training.scenes import Recipe, SceneMaker
+from gpuface.training.scenes import SceneMaker, SceneMix
 
 HEADS = 16000  # at full effort, and no more than the corpus has faces
 FACING_AWAY = 0.1  # the share of them that show no face
 MAX_PHOTO_YAW, MAX_PHOTO_PITCH = 20, 22  # degrees; a photo must show both cheeks to lend its texture
-_LOOKING_AHEAD = Recipe(shut_eyes=0.1, yawn=0.25)
+_LOOKING_AHEAD = SceneMix(shut_eyes=0.1, yawn=0.25)
 _LOOKING_DOWN = replace(_LOOKING_AHEAD, shut_eyes=0.6, yawn=0)  # from above, lowered lids hide the eyes
 
 

@@ -23,7 +23,7 @@ _USUAL_PITCH, _BOWED_PITCH = 5, 30  # degrees
 
 
 @dataclass(frozen=True)
-class Recipe:
+class SceneMix:
     size: int = 112  # pixels, as are the next two
     interocular: tuple[float, float] = (22, 36)
     shift: float = 4
@@ -70,7 +70,7 @@ class SceneMaker:
     def __init__(
         self,
         corpus: Corpus,
-        recipe: Recipe,
+        recipe: SceneMix,
         weights: np.ndarray,
         rng: np.random.Generator,
         rendered: Sequence[Portrait] = (),

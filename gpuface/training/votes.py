@@ -9,18 +9,18 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gpuface.core.columns import LANDMARKS
-from gpuface.core.crop import inverse, to_frame
-from gpuface.face.sift import DESCRIPTORS, STEP, descriptors
-from gpuface.face.vote import REACH
-from gpuface.face.words import BRANCHES, DIMENSIONS, WORDS, Vocabulary, nearest_words
+from gpuface.face.exemplars.sift import DESCRIPTORS, STEP, descriptors
+from gpuface.face.exemplars.vote import REACH
+from gpuface.face.exemplars.words import BRANCHES, DIMENSIONS, WORDS, Vocabulary, nearest_words
+from gpuface.kernels.crop import inverse, to_frame
 from gpuface.training.corpus import Corpus
 from gpuface.training.crops import rough_cells
 from gpuface.training.optimise import TrainingRun
-from gpuface.training.scenes import Recipe, SceneMaker
+from gpuface.training.scenes import SceneMaker, SceneMix
 
 VOTES_PER_WORD = 64
 VOCABULARY_BATCHES, VOTE_BATCHES, BATCH = 60, 500, 100
-RECIPE = Recipe(interocular=(26, 34), tilt_deg=8, harsh=0.15, occluder=0, cut=0, glasses=0.08, sunglasses=0)
+RECIPE = SceneMix(interocular=(26, 34), tilt_deg=8, harsh=0.15, occluder=0, cut=0, glasses=0.08, sunglasses=0)
 RARE_WORD = 50  # sightings at which a word's votes count half
 _SPAN = 2 * REACH + 1
 

@@ -6,8 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from gpuface.core.errors import GpufaceError, VideoError
-from gpuface.core.frame_names import numbered_frames
-from gpuface.core.pictures import read_picture
+from gpuface.core.pictures import numbered_frames, read_picture
 from gpuface.video.clip import TimedPictures, Video, VideoInfo, check_fps
 from gpuface.video.container import check_size
 from gpuface.video.picture import Picture, letterboxed

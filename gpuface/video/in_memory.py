@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gpuface.core.constants import constant
 from gpuface.core.errors import GpufaceError
+from gpuface.kernels.layers import constant
 from gpuface.video.clip import TimedPictures, Video, VideoInfo, check_fps
 from gpuface.video.picture import Picture
 from gpuface.video.sampling import spread

@@ -10,7 +10,7 @@ from av import VideoFormat, VideoFrame
 from av.video.reformatter import ColorRange
 from av.video.stream import VideoStream
 
-from gpuface.core.kernels import kernel
+from gpuface.kernels.compiled import kernel
 from gpuface.video.container import check_size
 from gpuface.video.view import View
 

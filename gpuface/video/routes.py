@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from gpuface.core.errors import GpufaceError, VideoError
-from gpuface.core.resources import DEMO_CLIP
+from gpuface.core.release import DEMO_CLIP
 from gpuface.video.source import Pictures, Source
 
 DECODERS = ("auto", "pyav", "decord", "nvdec")

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gpuface.face.eye_reader import HEIGHT, PATCH_INTEROCULAR, WIDTH
+from gpuface.face.networks.eye_reader import HEIGHT, PATCH_INTEROCULAR, WIDTH
 from gpuface.training.eyes.drawing import Dice
 
 

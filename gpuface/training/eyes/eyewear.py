@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gpuface.face.eye_reader import EyeReader, darkness
+from gpuface.face.networks.eye_reader import EyeReader, darkness
 from gpuface.training.eyes.photos import EyePhotos
 from gpuface.training.losses import decided
 

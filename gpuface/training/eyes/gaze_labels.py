@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from gpuface.face.eyes import LENS_GAIN
+from gpuface.face.networks.eyes import LENS_GAIN
 from gpuface.training.eyes.photos import EyePhotos
 
 UNSURE_GLASSES = 0.3

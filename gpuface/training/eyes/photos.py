@@ -8,9 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gpuface.core.crop import to_frame
 from gpuface.core.geometry import rotation_from_angles
-from gpuface.face.eye_reader import (
+from gpuface.face.networks.eye_reader import (
     PATCH_INSET,
     PATCH_RISE,
     direction_from_angles,
@@ -18,7 +17,8 @@ from gpuface.face.eye_reader import (
     head_direction,
     turned,
 )
-from gpuface.face.refine import Fit
+from gpuface.face.networks.refine import Fit
+from gpuface.kernels.crop import to_frame
 from gpuface.training.corpus import Corpus
 from gpuface.training.eyes.drawing import PATCH_PLACES, per_eye
 

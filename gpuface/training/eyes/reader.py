@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from gpuface.core.model import Model, load_model
-from gpuface.core.resources import MODEL
-from gpuface.face.eye_reader import USUAL_GAP_ERROR, USUAL_GAZE_ERROR, EyeReader, EyeReading
+from gpuface.core.release import MODEL
+from gpuface.face.networks.eye_reader import USUAL_GAP_ERROR, USUAL_GAZE_ERROR, EyeReader, EyeReading
 from gpuface.training.corpus import Corpus
 from gpuface.training.eyes.camera import Camera
 from gpuface.training.eyes.eyewear import Eyewear, guess_eyewear, judge_eyewear
@@ -19,7 +19,7 @@ from gpuface.training.eyes.pose import DROWSY, STRICT, TRUE_LABEL, Shares
 from gpuface.training.eyes.scenes import EyeRecipe, EyeSceneMaker, EyeScenes, batches
 from gpuface.training.losses import cross_entropy, gap_loss, laplace, mean_where_known
 from gpuface.training.optimise import TrainingRun, initialise, optimise
-from gpuface.training.scenes import Recipe, SceneMaker
+from gpuface.training.scenes import SceneMaker, SceneMix
 
 STEPS, EYEWEAR_STEPS, BATCH = 30000, 1500, 256
 USES, POOL_GROUPS = 2, 256  # how often each scene serves, and how many groups of them wait their turn
@@ -86,7 +86,7 @@ def train_eye_reader(corpus: Corpus, run: TrainingRun, portraits: bool = False) 
         is_small = corpus.has_readable_eyes.sum() < MIN_FACES_FROM_NOTHING
         run = replace(run, start=load_model(MODEL).tensors if is_small else {})
     photos = cut_eyes(corpus)
-    backdrops = SceneMaker(corpus, Recipe(), np.ones(len(corpus)), np.random.default_rng(run.seed))
+    backdrops = SceneMaker(corpus, SceneMix(), np.ones(len(corpus)), np.random.default_rng(run.seed))
     textures = torch.from_numpy(np.stack([backdrops.background(TEXTURE_PX) for _ in range(TEXTURES)]))
     eyewear = _find_eyewear(photos, textures, run)
     photos = photos._replace(gaze=apparent_gaze(photos, eyewear.glasses, portraits))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gpuface.face.eye_reader import HEIGHT, WIDTH
+from gpuface.face.networks.eye_reader import HEIGHT, WIDTH
 from gpuface.training.eyes import covers, relief
 from gpuface.training.eyes.camera import Camera, photograph
 from gpuface.training.eyes.drawing import PATCH_PLACES, SIDES, XY, Dice, per_face, spot

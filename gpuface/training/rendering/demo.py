@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuface.core.columns import GAPS, Columns
-from gpuface.core.sheets import write_sheet
+from gpuface.sheets.sheet import write_sheet
 from gpuface.training.rendering.head import ramp
 from gpuface.training.rendering.scene import SHUT, Moment, Scene, write_clip
 

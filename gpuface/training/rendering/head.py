@@ -9,7 +9,7 @@ from safetensors.numpy import load_file, save_file
 from scipy.spatial.transform import Rotation
 
 from gpuface.core.geometry import LEFT_EYE, RIGHT_EYE
-from gpuface.core.resources import ASSETS
+from gpuface.core.release import ASSETS
 
 HEAD = ASSETS / "head.safetensors"
 NECK_MM = np.array([0, 45, 5], np.float32)  # the head turns about this point

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuface.core.columns import ANGLES, LANDMARK_X, LANDMARK_Y
-from gpuface.core.sheets import write_sheet
+from gpuface.sheets.sheet import write_sheet
 from gpuface.training.rendering.scene import Moment, Scene, write_clip
 
 RANGES = np.array([(-16.3, 31.1), (-27.5, 17.1), (-18.9, 23.2)])  # yaw, pitch, roll

@@ -1,0 +1,136 @@
+"""The route from a clip to the rows of its frame table: open it, survey it, then follow the driver window by window."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from gpuface.core import cuda
+from gpuface.core.columns import Columns
+from gpuface.core.config import Config, load_config, provenance
+from gpuface.core.errors import VideoError
+from gpuface.core.model import load_model
+from gpuface.engine.follow import Follower, follow_thinned
+from gpuface.engine.link import Server
+from gpuface.engine.locate import Followed, Steps
+from gpuface.engine.parts import WHOLE_CLIP, Part, numbered
+from gpuface.engine.rows import close_up_view, frame_columns, head_boxes, read_parts
+from gpuface.engine.selfcheck import stage_2_runner, tune_for_cpu
+from gpuface.engine.stills import boxed, still_columns, with_largest_face
+from gpuface.engine.survey import Survey, survey
+from gpuface.face.networks.lids import shut_in_frames
+from gpuface.face.stage import FaceStage, Runner
+from gpuface.head.detect import Detector
+from gpuface.head.frozen import frozen_frames
+from gpuface.video import Video, Window, open_video, windows
+
+MARGIN_S = 1.0  # of overlap on each side of a window
+CPU = torch.device("cpu")
+
+
+class Engine:
+    """Holds the model on one device. `config` is a shipped config's name or a TOML file."""
+
+    def __init__(self, config: str | Path | Config = "default", device: str | torch.device | Server = "auto") -> None:
+        self.config = load_config(config)
+        model = load_model(self.config.model_path)
+        self.model_hash = model.hash
+
+        runner = stage_2_runner(model, self.config, device)
+        self.stage = FaceStage(self.config.face, runner)
+        # With a server, this process never touches a GPU.
+        self.device = runner.device if isinstance(runner, Runner) else CPU
+        self._device_name = runner.device.type if isinstance(runner, Runner) else runner.server.device.partition(":")[0]
+
+        # Stage 1 runs where the pixels are.
+        self.detector = Detector(model, self.config.head, CPU)
+        if self.detector.finder:
+            tune_for_cpu(self.detector.finder, model, self.config)
+        self._followers = {CPU: Follower(self.config, self.detector, self.stage)}
+        if self.device != CPU:
+            on_gpu = Detector(model, self.config.head, self.device)
+            self._followers[self.device] = Follower(self.config, on_gpu, self.stage)
+
+    def analyse(self, video: Video) -> tuple[Columns, dict[str, Any]]:
+        """The whole frame table of an open clip, and its provenance."""
+        survey = self.survey(video)
+        chunks = list(numbered(self.rows(video, survey)))
+        if not chunks:
+            raise VideoError(video.damage or "no frame could be decoded")
+        columns = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+        return columns, self.provenance() | {"video": self.describe(video, survey) | {"damage": video.damage}}
+
+    def clip_columns(self, path: str | Path) -> Columns:
+        with self.open(path) as video:
+            columns, _ = self.analyse(video)
+        return columns
+
+    @torch.inference_mode()
+    def face_columns(self, images: Iterable[Any], boxes: Any = None) -> Columns:
+        stills = with_largest_face(images, self.detector, self.stage) if boxes is None else boxed(images, boxes)
+        return still_columns(stills, self.stage)
+
+    # The route from a clip to its table: open, survey, then the rows of each part.
+
+    def open(self, path: str | Path, decoder: str = "auto", fps: float | None = None) -> Video:
+        return open_video(path, decoder, self.device, fps, self.config.deblock_b_frames)
+
+    @torch.inference_mode()
+    def survey(self, video: Video) -> Survey:
+        return survey(video, self.config, self.detector, self.stage)
+
+    @torch.inference_mode()
+    def rows(self, video: Video, survey: Survey, part: Part = WHOLE_CLIP) -> Iterator[Columns]:
+        """Each window's rows, without `frame`. They depend on the survey and that window's frames alone."""
+        view, close_up = survey.view, close_up_view(survey)
+        for window in windows(video, view, self.device, MARGIN_S, part.start_s, part.stop_s, close_up):
+            with cuda.working_on(self.device):
+                followed = self._follow(window, survey, video.info.fps)
+            frozen = frozen_frames(window.pixels, window.times, followed.heads)[window.core]
+            followed = followed[window.core]
+            parts = read_parts(self.stage, window, followed.faces, view, close_up)
+            times = window.times[window.core]
+            parts = shut_in_frames(parts, followed.faces.pitch, times)
+            columns = frame_columns(followed, parts, view, self.config.face.refine)
+            yield {"time_s": times} | columns | {"frozen": frozen}
+
+    def provenance(self) -> dict[str, Any]:
+        return provenance(self.config, self.model_hash) | {"device": self._device_name}
+
+    def describe(self, video: Video, survey: Survey) -> dict[str, Any]:
+        """What a table's provenance says of its clip."""
+        return asdict(video.info) | {"view": survey.describe()}
+
+    def is_sound(self) -> bool:
+        """False after a CUDA fault in this process, which then has to end."""
+        return cuda.is_sound(self.device)
+
+    @torch.inference_mode()
+    def head_steps(self, path: str | Path, fps: float | None = None) -> dict[str, np.ndarray]:
+        """The boxes left after each step of Stage 1, as rows (K, 5) of frame, x, y, width and height."""
+        boxes: dict[str, list[np.ndarray]] = {step: [] for step in Steps._fields}
+        frames_done = 0
+        with self.open(path, fps=fps) as video:
+            survey = self.survey(video)
+            for window in windows(video, survey.view, self.device, MARGIN_S):
+                _, steps = self._follower(window).find(window, survey)
+                core = window.core
+                for step, found in steps._asdict().items():
+                    own = found[(found.frame >= core.start) & (found.frame < core.stop)]
+                    frame_in_clip = own.frame - core.start + frames_done
+                    boxes[step].append(np.c_[frame_in_clip, head_boxes(own.heads, survey.view)])
+                frames_done += core.stop - core.start
+        return {step: np.concatenate(rows) for step, rows in boxes.items()}
+
+    def _follow(self, window: Window, survey: Survey, fps: float) -> Followed:
+        every = math.floor(self.config.face.fit_every_s * fps)
+        if every > 1 and self.config.face.refine:
+            return follow_thinned(self._follower(window), self.stage, window, survey, every)
+        return self._follower(window).follow(window, survey)
+
+    def _follower(self, window: Window) -> Follower:
+        return self._followers[window.pixels.device]

@@ -1,1 +1,0 @@
-"""Scoring results against a user's own labels."""

@@ -1,0 +1,54 @@
+"""The eyes of a model file of format 1, whose reader takes one eye at a time and knows no gaze."""
+
+import torch
+from torch import Tensor, nn
+
+from gpuface.core.model import Model
+from gpuface.face.exemplars.openness import GapReader, Reading, gap_confidence, part_patches, part_placements
+from gpuface.face.networks.eyes import EYE_SCALE, Eyes
+from gpuface.face.networks.refine import Fit
+
+USUAL_GAP = 0.1
+# Its training showed far fewer hidden and shut eyes than open ones, so both are called below even odds.
+HIDDEN_LOGIT, SHUT_LOGIT = -2.5, -1.8
+MAX_GAP_ERROR = 0.027  # expected, in interocular distances
+CLEAR_EYE, LOGITS_PER_ERROR = 0.016, 300.0  # expected error, and the logits lost for each unit beyond it
+EYES_DIFFER = 0.015  # usual difference between a face's two gaps
+OTHER_EYE_SHARE = 0.3  # in the evidence that an eye is shut
+
+
+class Format1EyeMeter(nn.Module):
+    def __init__(self, model: Model, exemplar_weight: float) -> None:
+        super().__init__()
+        self.reader = model.fill(GapReader(USUAL_GAP), "readers.eye")
+        self.exemplar_weight = exemplar_weight
+
+    def forward(self, frames: Tensor, index: Tensor, fit: Fit, exemplar_gaps: Tensor, out_of_view: Tensor) -> Eyes:
+        """As `EyeMeter.forward`."""
+        patches = part_patches(frames, index, part_placements(fit)[:, :2])
+        reading = Reading(*(output.unflatten(0, (-1, 2)) for output in self.reader(patches.flatten(0, 1))))
+        is_hidden = out_of_view | (reading.hidden_logit > HIDDEN_LOGIT) | (reading.error > MAX_GAP_ERROR)
+        gaps = reading.gap.clamp_min(0).lerp(exemplar_gaps, self.exemplar_weight)
+        gaps = _together(gaps, reading, ~is_hidden)
+        confidences = gap_confidence(reading.hidden_logit, reading.error, EYE_SCALE)
+        unknown = torch.full_like(gaps, torch.nan)
+        return Eyes(
+            gaps=gaps.masked_fill(is_hidden, torch.nan),
+            confidences=confidences.masked_fill(is_hidden, torch.nan),
+            shutness=unknown,
+            dimness=unknown[:, 0],
+            gaze=unknown,
+            gaze_confidence=unknown[:, 0],
+        )
+
+
+def _together(gaps: Tensor, reading: Reading, is_seen: Tensor) -> Tensor:
+    """(B, 2). Lids move together, so an unclear eye leans on the other. Shut ones, labelled a third open, go to 0."""
+    other_is_seen = is_seen.flip(1)
+    variance = reading.error.square()
+    lean = other_is_seen * variance / (variance.sum(1, keepdim=True) + EYES_DIFFER**2)
+    gaps = gaps.lerp(gaps.flip(1), lean)
+    # Blur and dark skin in poor light must not pass for sleep: an unclear eye needs more evidence to be shut.
+    shut_logit = reading.shut_logit - LOGITS_PER_ERROR * (reading.error - CLEAR_EYE).relu()
+    shut_logit = shut_logit.lerp(shut_logit.flip(1), other_is_seen * OTHER_EYE_SHARE)
+    return gaps * (2 * (SHUT_LOGIT - shut_logit)).sigmoid()

@@ -1,0 +1,143 @@
+"""A cascade of small perceptrons on SIFT's gradient histograms, from the consensus to final landmarks and pose."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from gpuface.core.columns import LANDMARKS
+from gpuface.core.geometry import rotation_from_rows
+from gpuface.face.exemplars.sift import cells_around, even_contrast
+from gpuface.kernels.crop import ALIGNED_INTEROCULAR, FIRST_INTEROCULAR, inverse, placement_at, to_frame
+from gpuface.kernels.layers import Convolution, Linear, constant
+
+# The landmarks around which the local steps read: enough to pin down the rest.
+ANCHORS = (
+    0, 3, 6, 8, 10, 13, 16, 17, 19, 21, 22, 24, 26, 27, 30, 31, 33, 35,
+    36, 38, 39, 41, 42, 43, 45, 46, 48, 51, 54, 57, 62, 66,
+)  # fmt: skip
+STATE = 256  # numbers that each step hands to the next
+TURN_UNIT, GROWTH_UNIT = 0.07, 0.02  # what an answer of 1 stands for; for a landmark it is a pixel
+_ANSWERS = 2 * LANDMARKS + 7  # steps for the landmarks, for two rows of the rotation and for the scale
+_DESCRIPTION = _ANSWERS + 1
+
+
+class Fit(NamedTuple):
+    landmarks: Tensor  # (B, 68, 2)
+    rotation: Tensor  # (B, 3, 3)
+    interocular: Tensor  # (B,)
+
+    def moved(self, placement: Tensor) -> "Fit":
+        """From a crop's coordinates to the frame's."""
+        step = placement[:, :, 0].norm(dim=1)
+        along_x, along_y = (placement[:, :, :2] / step[:, None, None]).split(1, 2)  # (B, 2, 1) each
+        x_row, y_row, z_row = self.rotation.split(1, 1)
+        rotation = torch.cat([(along_x * x_row).addcmul(along_y, y_row), z_row], 1)
+        return Fit(to_frame(self.landmarks, placement), rotation, self.interocular * step)
+
+    def within(self, placement: Tensor) -> "Fit":
+        return self.moved(inverse(placement))
+
+    def centre(self) -> Tensor:
+        return self.landmarks.amin(1).lerp(self.landmarks.amax(1), 0.5)
+
+    def tilt(self) -> Tensor:
+        """Radians clockwise by which the line from brow to chin leans in the picture."""
+        return torch.atan2(-self.rotation[:, 0, 1], self.rotation[:, 1, 1])
+
+    def aligned(self) -> Tensor:
+        """The placement of a crop in which this face is central, upright and of a set size."""
+        return placement_at(self.centre(), self.interocular / ALIGNED_INTEROCULAR, self.tilt())
+
+    def described(self) -> Tensor:
+        """(B, 144) inputs for a network; the last is always 1, so that all zeros can stand for no fit."""
+        scale = self.interocular.clamp_min(1)[:, None] / FIRST_INTEROCULAR
+        parts = [self.landmarks.flatten(1) / 30, self.rotation[:, :2].flatten(1), scale.log(), torch.ones_like(scale)]
+        return torch.cat(parts, 1).clamp(-3, 3).detach()
+
+    def stepped(self, answers: Tensor, stride: float) -> "Fit":
+        """Moved by a step's answers (B, 143), which a first step gives in larger strides."""
+        shifts, turn, growth = answers.split([2 * LANDMARKS, 6, 1], 1)
+        landmarks = self.landmarks.detach().add(shifts.unflatten(1, (LANDMARKS, 2)), alpha=stride)
+        rows = self.rotation[:, :2].detach().add(turn.unflatten(1, (2, 3)), alpha=TURN_UNIT * stride)
+        rotation, _ = rotation_from_rows(rows)
+        factor = (GROWTH_UNIT * stride * growth[:, 0]).clamp(-1, 1).exp()
+        return Fit(landmarks, rotation, self.interocular.detach() * factor)
+
+
+class Uncertainty(NamedTuple):
+    face_logit: Tensor  # (B,) that the crop holds an upright face at all
+    pose_error: Tensor  # (B,) expected, in degrees
+    landmark_error: Tensor  # (B,) expected, in interocular distances
+
+
+class WholeStep(nn.Module):
+    """Reads all of the cells. Its first layers are shared between places, so they need fewer training faces."""
+
+    def __init__(self, widths: tuple[int, int, int], hints: int = 0) -> None:
+        super().__init__()
+        first, second, third = widths
+        self.shared = nn.Sequential(
+            Convolution(8, first, 3, stride=2, pad=False),
+            Convolution(first, second, 3, 2),
+            Convolution(second, third, 3, 2),
+        )
+        self.layers = nn.Sequential(Linear(16 * third + hints, STATE), Linear(STATE, STATE))
+        self.answer = Linear(STATE, _ANSWERS, last=True)
+
+    def forward(self, cells: Tensor, hint: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        seen = self.shared(cells).flatten(1)
+        state = self.layers(seen if hint is None else torch.cat([seen, hint.to(seen.dtype)], 1))
+        return self.answer(state), state
+
+
+class LocalStep(nn.Module):
+    """Reads the 4×4 cells around each anchor, wherever the step before put it."""
+
+    def __init__(self, width: int = 24) -> None:
+        super().__init__()
+        self.per_anchor = nn.Parameter(torch.empty(len(ANCHORS), 128, width))
+        self.layers = nn.Sequential(Linear(len(ANCHORS) * width + STATE + _DESCRIPTION, 320), Linear(320, STATE))
+        self.answer = Linear(STATE, _ANSWERS, last=True)
+        self.anchors = nn.Buffer(torch.tensor(ANCHORS), persistent=False)
+
+    def forward(self, cells: Tensor, fit: Fit, state: Tensor) -> tuple[Fit, Tensor]:
+        around = cells_around(cells, fit.landmarks.detach().index_select(1, self.anchors))
+        seen = around.transpose(0, 1).bmm(self.per_anchor).relu_().transpose(0, 1).flatten(1)
+        state = state + self.layers(torch.cat([seen, state, fit.described().to(seen.dtype)], 1))
+        return fit.stepped(self.answer(state), stride=1), state
+
+
+class Refiner(nn.Module):
+    """Two passes: `locate` on the head box's crop, and `settle` on a crop aligned to the result."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.mean_face = nn.Parameter(torch.empty(LANDMARKS, 2), requires_grad=False)  # in interocular distances
+        self.first_whole, self.first_local = WholeStep((32, 64, 80), _DESCRIPTION), LocalStep()
+        self.second_whole, self.second_locals = WholeStep((40, 80, 112)), nn.ModuleList([LocalStep(), LocalStep()])
+        self.doubt = nn.Sequential(Linear(STATE, 64), Linear(64, 3, last=True))
+
+    def locate(self, cells: Tensor, hint: Tensor | None) -> list[Fit]:
+        """The fit after each step, given the consensus as `Fit.described`, if there is one."""
+        cells = even_contrast(cells)
+        answers, state = self.first_whole(cells, cells.new_zeros(len(cells), _DESCRIPTION) if hint is None else hint)
+        fit = self._average(len(cells), FIRST_INTEROCULAR).stepped(answers, stride=6)
+        return [fit, self.first_local(cells, fit, state)[0]]
+
+    def settle(self, cells: Tensor) -> tuple[list[Fit], Uncertainty]:
+        """Takes no hint, so that agreement with the first pass and with the consensus is evidence."""
+        cells = even_contrast(cells)
+        answers, state = self.second_whole(cells)
+        fits = [self._average(len(cells), ALIGNED_INTEROCULAR).stepped(answers, stride=5)]
+        for step in self.second_locals:
+            fit, state = step(cells, fits[-1], state)
+            fits.append(fit)
+        logit, pose, landmark = self.doubt(state).unbind(1)
+        return fits, Uncertainty(logit, 6 * pose.clamp(-4, 4).exp(), 0.06 * landmark.clamp(-4, 4).exp())
+
+    def _average(self, count: int, interocular: float) -> Fit:
+        frontal = constant(self.mean_face.device, 1, 0, 0, 0, 1, 0, 0, 0, 1).view(3, 3)
+        landmarks = self.mean_face * interocular
+        size = constant(self.mean_face.device, interocular)
+        return Fit(landmarks.expand(count, -1, -1), frontal.expand(count, 3, 3), size.expand(count))

@@ -1,0 +1,1 @@
+"""Users' sheets, read as spreadsheets save them and written so that spreadsheets show them right."""

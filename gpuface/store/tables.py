@@ -1,0 +1,180 @@
+"""Result tables on disk, as Parquet or CSV, with a record of how they were made."""
+
+import itertools
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gpuface.core.columns import FRAME_COLUMNS, HEAD_SOURCES, Columns
+from gpuface.core.errors import GpufaceError
+from gpuface.core.files import atomic_path
+from gpuface.core.imports import as_if_missing
+from gpuface.core.release import FORMAT_VERSION, PROVENANCE_SUFFIX, check_version
+from gpuface.sheets.sheet import protect_text, restore_text
+
+METADATA_KEY = b"gpuface"
+_CSV_TYPES = dict.fromkeys(FRAME_COLUMNS, pa.float32()) | {
+    "frame": pa.int64(),
+    "time_s": pa.float64(),
+    "head_source": pa.string(),
+    "image": pa.string(),
+    "frozen": pa.bool_(),
+}
+
+
+def do_without_pandas() -> None:
+    """For a process of gpuface's own. Arrow looks for pandas once, at its first array, and takes 0.3 s to import it."""
+    with as_if_missing("pandas"):
+        pa.array([])
+
+
+def to_arrow(columns: Columns, metadata: dict[str, Any] | None = None) -> pa.Table:
+    """NaN becomes null and `head_source` its names; `metadata` is stored as JSON under the key `gpuface`."""
+    arrays = [_to_array(name, np.asarray(values)) for name, values in columns.items()]
+    stored = None if metadata is None else {METADATA_KEY: json.dumps(metadata)}
+    schema = pa.schema([(name, array.type) for name, array in zip(columns, arrays, strict=True)], stored)
+    return pa.Table.from_arrays(arrays, schema=schema)
+
+
+def to_columns(table: pa.Table) -> Columns:
+    """The inverse of `to_arrow`."""
+    return {name: _from_array(name, column) for name, column in zip(table.column_names, table.columns, strict=True)}
+
+
+def write_table(path: str | Path, columns: Columns, metadata: dict[str, Any]) -> None:
+    """Write a .parquet or .csv file atomically. A CSV file's metadata goes to a .json file beside it."""
+    write_chunks(path, [columns], metadata)
+
+
+def write_chunks(path: str | Path, chunks: Iterable[Columns], metadata: dict[str, Any]) -> None:
+    """As `write_table`, holding one of the chunks (there is at least one) in memory at a time."""
+    path = Path(path)
+    as_csv = _is_csv(path)
+    tables = (to_arrow(_protected(chunk) if as_csv else chunk, metadata) for chunk in chunks)
+    first = next(tables)
+    with atomic_path(path) as temporary:
+        with temporary.open("wb", buffering=1 << 18) as file, _writer(file, first.schema, as_csv) as writer:
+            for table in itertools.chain([first], tables):
+                writer.write_table(table)
+        if as_csv:
+            with atomic_path(f"{path}{PROVENANCE_SUFFIX}") as beside:
+                beside.write_text(json.dumps(metadata, indent=2) + "\n")
+
+
+def read_frames(path: str | Path, names: Sequence[str] | None = None, optional: Sequence[str] = ()) -> Columns:
+    """All columns of a table, or `names` and those of `optional` that it has. Null becomes NaN."""
+    path = Path(path)
+    try:
+        table = _read_csv(path, names, optional) if _is_csv(path) else _read_parquet(path, names, optional)
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise _unreadable(path, error) from None
+    if missing := [name for name in names or () if name not in table.column_names]:
+        raise GpufaceError(f"{path} has no column named {missing[0]}")
+    columns = to_columns(table)
+    if _is_csv(path) and "image" in columns:
+        columns["image"] = np.array([restore_text(cell) for cell in columns["image"]], object)
+    return columns
+
+
+def read_provenance(path: str | Path) -> dict[str, Any]:
+    """The metadata that a table was written with; empty for a table from elsewhere."""
+    path = Path(path)
+    try:
+        if _is_csv(path):
+            beside = Path(f"{path}{PROVENANCE_SUFFIX}")
+            return _parsed_provenance(path, beside.read_bytes() if beside.exists() else None)
+        with path.open("rb") as file:
+            return _parsed_provenance(path, (pq.read_metadata(file).metadata or {}).get(METADATA_KEY))
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise _unreadable(path, error) from None
+
+
+def check_replaceable(path: Path) -> None:
+    """Raises unless a table can be written to `path` without losing a file that gpuface did not write."""
+    _is_csv(path)
+    if path.exists() and "model_hash" not in read_provenance(path):
+        raise GpufaceError(f"{path} exists and is not a table from gpuface; choose another name with -o")
+
+
+def _read_parquet(path: Path, names: Sequence[str] | None, optional: Sequence[str]) -> pa.Table:
+    with path.open("rb") as file:
+        parquet = pq.ParquetFile(file, pre_buffer=False)
+        _parsed_provenance(path, (parquet.metadata.metadata or {}).get(METADATA_KEY))
+        return parquet.read(names and [*names, *optional], use_threads=False)  # it passes over those that it lacks
+
+
+def _read_csv(path: Path, names: Sequence[str] | None, optional: Sequence[str]) -> pa.Table:
+    from pyarrow import csv
+
+    read_provenance(path)
+    with path.open("rb") as file:
+        header = file.readline().decode("utf-8-sig").strip().replace('"', "").split(",")
+        file.seek(0)
+        wanted = [*names, *filter(header.__contains__, optional)] if names else []
+        options = csv.ConvertOptions(column_types=_CSV_TYPES, include_columns=wanted)
+        return csv.read_csv(file, csv.ReadOptions(use_threads=False), convert_options=options)
+
+
+def _parsed_provenance(path: Path, text: bytes | None) -> dict[str, Any]:
+    metadata = json.loads(text or "{}")
+    check_version(path, metadata.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
+    return metadata
+
+
+def _unreadable(path: Path, error: Exception) -> GpufaceError:
+    cause = getattr(error, "strerror", None) or str(error).partition("\n")[0][:200]
+    return GpufaceError(f"cannot read the table {path}: {cause}")
+
+
+def _is_csv(path: Path) -> bool:
+    if path.suffix.lower() not in (".csv", ".parquet"):
+        raise GpufaceError(f"{path}: a table's name must end in .parquet or .csv")
+    return path.suffix.lower() == ".csv"
+
+
+def _writer(file: Any, schema: pa.Schema, as_csv: bool) -> Any:
+    if as_csv:
+        from pyarrow import csv
+
+        return csv.CSVWriter(file, schema)
+    # Measurements never repeat and are never searched by range: dictionaries and statistics only cost time.
+    return pq.ParquetWriter(
+        file, schema, compression="none", use_dictionary=["head_source", "zone"], write_statistics=["frame", "time_s"]
+    )
+
+
+def _protected(columns: Columns) -> Columns:
+    return {
+        name: np.array([protect_text(str(cell)) for cell in values], object)
+        if np.asarray(values).dtype.kind in "OUT"
+        else values
+        for name, values in columns.items()
+    }
+
+
+def _to_array(name: str, values: np.ndarray) -> pa.Array:
+    if name == "head_source":
+        return pa.DictionaryArray.from_arrays(values, pa.array(HEAD_SOURCES))
+    if values.dtype.kind not in "OUT":
+        return pa.array(values, from_pandas=True)  # which is what makes NaN null
+    try:
+        return pa.array(values.tolist(), pa.string())
+    except UnicodeEncodeError:  # a file name that is not UTF-8
+        return pa.array([text.encode(errors="backslashreplace").decode() for text in values], pa.string())
+
+
+def _from_array(name: str, column: pa.ChunkedArray) -> np.ndarray:
+    if name == "head_source":
+        sources = np.zeros(len(column), np.int8)
+        names = column.to_numpy()
+        for index, source in enumerate(HEAD_SOURCES):
+            sources[names == source] = index
+        return sources
+    if pa.types.is_null(column.type):
+        return np.full(len(column), np.nan, np.float32)
+    return np.array(column.to_numpy())  # a copy, as Arrow's memory is read-only

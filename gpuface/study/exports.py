@@ -1,0 +1,175 @@
+"""A clip's results in the formats of other programs: its states as CSV, ELAN's annotations, and OpenFace's table."""
+
+import math
+import mimetypes
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+from urllib.parse import unquote
+
+import numpy as np
+from pyarrow import csv
+from pympi import Eaf
+from scipy.spatial.transform import Rotation
+
+from gpuface.behaviour.events import EYES_OFF_ROAD, KINDS, Event
+from gpuface.behaviour.states import States
+from gpuface.behaviour.timeline import ROUNDING_S
+from gpuface.core.columns import ANGLES, GAZE, LANDMARK_X, LANDMARK_Y, Columns
+from gpuface.core.files import relative_url
+from gpuface.sheets.sheet import protect_text
+from gpuface.store.clip import StoredClip
+from gpuface.store.layout import Extra
+from gpuface.store.tables import to_arrow
+from gpuface.study.decisions import undecided
+
+ROWS_AT_ONCE = 1 << 16
+DECIMALS = 3
+TIME_DECIMALS = 6
+
+
+ANNOTATOR = "gpuface export"  # so that `evaluate` never takes these tiers for a person's
+NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+
+
+LANDMARKS = LANDMARK_X + LANDMARK_Y
+# Name and format of each column, with OpenFace's own precision. Gaze is last, as scripts may count the others.
+FORMATS = {
+    "frame": "%d",
+    "face_id": "%d",
+    "timestamp": "%.3f",
+    "confidence": "%.2f",
+    "success": "%d",
+    **dict.fromkeys(("pose_Rx", "pose_Ry", "pose_Rz"), "%.3f"),
+    **dict.fromkeys(LANDMARKS, "%.1f"),
+    **dict.fromkeys(("gaze_angle_x", "gaze_angle_y"), "%.3f"),
+}
+OPENFACE_ROWS_AT_ONCE = 4096
+
+
+def export_states(clip: StoredClip, rate: float | None = None) -> None:
+    """A row per frame, or `rate` rows a second."""
+    states, _ = clip.states_and_events()
+    columns = _per_frame(states)
+    chunks = [columns] if rate is None else _at_rate(columns, states, rate)
+    with clip.writing(Extra.STATES) as temporary, temporary.open("wb") as file:
+        for number, chunk in enumerate(chunks):
+            csv.write_csv(to_arrow(chunk), file, csv.WriteOptions(include_header=number == 0))
+
+
+def _per_frame(states: States) -> Columns:
+    """Yes and no become 1 and 0, which a mean turns into a share. NaN is an empty cell."""
+    columns = {"frame": np.arange(len(states), dtype=float)}
+    for name, values in states.to_columns().items():
+        if name == "zone":
+            protected = {zone: protect_text(zone) for zone in set(values)}
+            columns[name] = np.array([protected[zone] for zone in values], object)
+        else:
+            columns[name] = values.astype(float).round(TIME_DECIMALS if values.dtype == np.float64 else DECIMALS)
+    for name, is_undecided in undecided(states).items():
+        columns[name][is_undecided] = np.nan
+    return columns
+
+
+def _at_rate(columns: Columns, states: States, rate: float) -> Iterator[Columns]:
+    """Each row holds the frame on show at its time, and is empty where video is missing."""
+    frame_ends = states.time_s + states.duration_s
+    row_count = max(math.ceil((frame_ends[-1] - ROUNDING_S) * rate), 1)
+    for first in range(0, row_count, ROWS_AT_ONCE):
+        times = np.arange(first, min(first + ROWS_AT_ONCE, row_count)) / rate
+        frames = np.searchsorted(states.time_s, times + ROUNDING_S, "right") - 1
+        has_video = (frames >= 0) & (times + ROUNDING_S < frame_ends[frames])
+        chunk = {
+            name: np.where(has_video, values[frames], "" if name == "zone" else np.nan)
+            for name, values in columns.items()
+            if name != "duration_s"
+        }
+        yield chunk | {"time_s": times.round(TIME_DECIMALS)}
+
+
+def export_elan(clip: StoredClip) -> None:
+    document = Eaf(author="gpuface")
+    # pympi's own date is malformed where the time zone is not a whole hour.
+    document.adocument["DATE"] = datetime.now().astimezone().isoformat(timespec="seconds")
+    document.remove_tier("default")
+    events = clip.events()
+    for kind in KINDS:
+        was_looked_for = clip.has_states or kind != EYES_OFF_ROAD  # results of 0.1 have no glances
+        if was_looked_for:
+            _add_tier(document, kind, [event for event in events if event.kind == kind])
+    if clip.frames_fps is None:  # ELAN cannot play a folder of frames
+        _link_video(document, clip.source.absolute(), clip.path(Extra.ELAN).parent)
+    with clip.writing(Extra.ELAN) as temporary:
+        document.to_file(str(temporary))
+
+
+def _add_tier(document: Eaf, kind: str, events: list[Event]) -> None:
+    document.add_tier(kind, ann=ANNOTATOR)
+    end_ms = 0
+    for event in events:
+        start_ms = max(round(1000 * event.start_s), end_ms)  # annotations of a tier may not overlap
+        end_ms = max(round(1000 * event.end_s), start_ms + 1)
+        label = event.zone or event.direction or kind
+        if event.corrected:
+            label += " (corrected)"
+        document.add_annotation(kind, start_ms, end_ms, NOT_XML.sub("", label))
+
+
+def _link_video(document: Eaf, video: Path, folder: Path) -> None:
+    """ELAN takes a link as a path, and would look for a file with "%20" in its name."""
+    absolute = NOT_XML.sub("", unquote(video.as_uri()))
+    relative = NOT_XML.sub("", unquote(relative_url(video, folder)))
+    media_type, _ = mimetypes.guess_type(f"video{video.suffix}")
+    document.add_linked_file(absolute, relative, media_type or "video/*")
+
+
+def export_openface(clip: StoredClip, spaces: bool = False) -> None:
+    frames = clip.frames(("frame", "time_s", "landmark_confidence", *ANGLES, *LANDMARKS), optional=GAZE)
+    columns = _openface_columns(frames)
+    separator = ", " if spaces else ","
+    line_format = separator.join(FORMATS.values()) + "\n"
+    with clip.writing(Extra.OPENFACE) as temporary, temporary.open("w", newline="") as file:
+        file.write(separator.join(FORMATS) + "\n")
+        for first in range(0, len(frames["frame"]), OPENFACE_ROWS_AT_ONCE):
+            rows = np.stack([columns[name][first : first + OPENFACE_ROWS_AT_ONCE] for name in FORMATS], axis=1)
+            text = "".join(line_format % tuple(row) for row in rows.tolist())
+            file.write(text.replace("nan", "NaN"))  # as R spells it
+
+
+def _openface_columns(frames: Columns) -> Columns:
+    count = len(frames["frame"])
+    rx, ry, rz = pose_angles(np.stack([frames[name] for name in ANGLES], axis=1)).T
+    gaze_x, gaze_y = gaze_angles(*(frames.get(name, np.full(count, np.nan)) for name in GAZE))
+    success = np.isfinite(rx) & np.isfinite(frames["x_0"])
+    return {name: frames[name] for name in LANDMARKS} | {
+        "frame": frames["frame"] + 1,
+        "face_id": np.zeros(count),
+        "timestamp": frames["time_s"],
+        "confidence": np.where(success, np.nan_to_num(frames["landmark_confidence"]), 0),
+        "success": success,
+        "pose_Rx": rx,
+        "pose_Ry": ry,
+        "pose_Rz": rz,
+        "gaze_angle_x": gaze_x,
+        "gaze_angle_y": gaze_y,
+    }
+
+
+def pose_angles(angles: np.ndarray) -> np.ndarray:
+    """(N, 3) yaw, pitch and roll in degrees -> (N, 3) radians about x, y and z, with R = Rx Ry Rz."""
+    converted = np.full(angles.shape, np.nan)
+    known = np.isfinite(angles).all(axis=1)
+    if known.any():
+        rotations = Rotation.from_euler("YXZ", angles[known], degrees=True)
+        converted[known] = rotations.as_euler("XYZ", suppress_warnings=True)
+    return converted
+
+
+def gaze_angles(yaw: np.ndarray, pitch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Degrees -> radians. OpenFace takes each angle from the gaze's shadow on a plane through the camera's axis."""
+    yaw, pitch = np.radians(yaw), np.radians(pitch)
+    rightward = -np.sin(yaw) * np.cos(pitch)  # in the picture
+    downward = np.sin(pitch)
+    toward_camera = np.cos(yaw) * np.cos(pitch)
+    return np.arctan2(rightward, toward_camera), np.arctan2(downward, toward_camera)
