@@ -207,7 +207,7 @@ def test_a_kill_at_any_step_leaves_whole_results_and_a_rerun_ends_the_same(chang
     assert not drafts(OUT)
 
 
-@pytest.mark.parametrize("number", [errno.ENOLCK, errno.ENOSYS])
+@pytest.mark.parametrize("number", [errno.ENOLCK, errno.ENOSYS, 524])
 def test_shards_need_no_locks(monkeypatch, number):
     def flock(*_):
         raise OSError(number, os.strerror(number))
@@ -246,3 +246,16 @@ def test_a_video_replaced_by_one_of_the_same_size_is_noticed():
     video.write_bytes(video.read_bytes().replace(b"Lavf", b"LAVF"))
     with pytest.raises(GpufaceError, match="not the video that was analysed"):
         clip("x").check_source()
+
+
+def test_a_result_folder_inside_another_is_left_alone():
+    shutil.copytree(OUT, "backup", ignore=shutil.ignore_patterns(".*"))
+    Path("backup").rename("out/backup")
+    run("a", OUT / "fast", "fast")
+    Path("corrections.csv").write_text("clip,action,kind,start_s,end_s\ny,add,yawn,0,0.4\n")
+    gpuface("events", OUT / "fast", "--corrections", "corrections.csv")
+    before = contents(OUT)
+    assert run("a", OUT).skipped == 2
+    assert contents(OUT) == before
+    assert len(summary(OUT)) == 2
+    assert not clip("y").corrections()

@@ -9,7 +9,7 @@ from gpuface.core.errors import GpufaceError
 from gpuface.core.files import short_hash
 from gpuface.store import layout
 
-_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524)  # the last is Linux's ENOTSUPP, as on Cray DVS
 
 
 class BusyError(GpufaceError):

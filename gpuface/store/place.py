@@ -146,8 +146,11 @@ class Place:
 
 
 def places_in(folder: Path) -> Iterator[tuple[Place, Status]]:
-    """Folder by folder, in order of name."""
+    """Folder by folder, in order of name. A result folder inside this one is not entered."""
     for parent, folders, files in os.walk(folder):
+        if Path(parent) != folder and _is_result_folder(Path(parent)):
+            folders.clear()
+            continue
         folders[:] = sorted(name for name in folders if name != layout.PRIVATE_FOLDER)
         inner = Path(parent).relative_to(folder)
         for name in sorted(file.removesuffix(layout.STATUS) for file in files if file.endswith(layout.STATUS)):
@@ -155,3 +158,11 @@ def places_in(folder: Path) -> Iterator[tuple[Place, Status]]:
             with suppress(ForeignFileError):
                 if status := place.status():
                     yield place, status
+
+
+def _is_result_folder(folder: Path) -> bool:
+    """A copy that was made without hidden files is known by its summary."""
+    with suppress(OSError), (folder / layout.SUMMARY).open("rb") as file:
+        if b"head_share" in file.readline(1 << 16):
+            return True
+    return (folder / layout.PRIVATE_FOLDER).is_dir()
