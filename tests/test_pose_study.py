@@ -24,7 +24,7 @@ from gpuface.pose_features.samples import gather, given_landmarks, run_pipeline
 from gpuface.pose_features.settings import FEATURES, Feature
 from gpuface.pose_features.study import Options
 from gpuface.sheets.sheet import read_sheet, write_sheet
-from gpuface.store.tables import read_frames, to_arrow
+from gpuface.store.tables import read_frames
 from gpuface.training.rendering.scene import write_clip
 from gpuface.training.rendering.sequences import RANGES, write_sequences
 
@@ -39,14 +39,11 @@ class Oracle:
     def __init__(self, labels):
         self.sheet = read_sheet(labels, ["clip"])
 
-    def columns(self, clip):
+    def clip_columns(self, clip):
         own = np.array(self.sheet.text("clip")) == Path(clip).name.removeprefix("gray-")
         return {
             n: (self.sheet.numbers(n)[own] + 2 * (n in ANGLES)).astype(np.float32) for n in (*POINT_COLUMNS, *ANGLES)
         }
-
-    def video(self, clip):
-        return to_arrow(self.columns(clip))
 
 
 @pytest.fixture(scope="module")
@@ -131,7 +128,7 @@ def test_a_saved_model_gives_its_angles_for_an_unseen_clip_however_it_is_cut(lab
     study.train(read_labels(others), Feature(name), oracle, Options()).save(tmp_path / "model")
     model, clip = PoseModel.load(tmp_path / "model"), labels.with_name("sequence1.mp4")
     assert (model.angles, model.feature) == (("yaw", "pitch"), Feature(name))
-    columns = oracle.columns(clip)
+    columns = oracle.clip_columns(clip)
     columns["x_30"][50:55] = np.nan
     whole = custom(model, clip, columns)
     assert np.isnan(whole[50:55]).all() and np.isnan(whole[:, 2]).all() and np.isfinite(whole).sum() == 2 * 117
@@ -162,7 +159,7 @@ def test_colour_features_on_gray_video_are_a_clear_error(gray_labels, oracle, ca
         PoseModel(features[1], ANGLES, np.zeros((3, 19, 24), "f")),
     )
     with pytest.raises(VideoError, match="is gray"):
-        custom(model, clip, oracle.columns(clip))
+        custom(model, clip, oracle.clip_columns(clip))
 
 
 def test_a_model_file_of_format_1_opens_and_others_are_refused(tmp_path):
@@ -261,5 +258,5 @@ def test_train_then_run_adds_the_models_angles(labels, oracle, tmp_path):
     ):
         done = gpuface(*arguments)
         assert done.returncode == 0, done.stderr
-    table, truth = read_frames(tmp_path / "sequence1.mp4.frames.parquet"), oracle.columns("sequence1.mp4")
+    table, truth = read_frames(tmp_path / "sequence1.mp4.frames.parquet"), oracle.clip_columns("sequence1.mp4")
     assert all(np.abs(table[f"custom_{name}"] - truth[name] + 2).mean() < 5 for name in ANGLES)

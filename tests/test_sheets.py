@@ -1,13 +1,14 @@
 import math
 
 import numpy as np
+import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuface.core.errors import GpufaceError
 from gpuface.core.files import atomic_path
-from gpuface.sheets import sheet as sheets
+from gpuface.sheets.rows import MAX_SHEET_BYTES
 from gpuface.sheets.sheet import read_sheet, write_sheet
 
 
@@ -23,9 +24,9 @@ def sheet_of(tmp_path, text, encoding="utf-8"):
         '\ufeffImage , X \r\n"a, é.jpg",1200.5\r\n\r\n,\r\n b.jpg ,-3',
         "image;x\ra, é.jpg;1200,5\rb.jpg;−3\r;;\r",
         "sep=;\nMy boxes;;\n;;\nX;other;IMAGE;\n1.2005e3;u;a, é.jpg;\n-3,0;v;b.jpg;\n",
-        'image,x,remark\n"a, é.jpg",1200.5,"two\nlines"\nb.jpg\xa0,\xa0-3\nTotal,1197.5\n',
+        'image,x,remark\n"a, é.jpg",1200.5,"two\nlines"\nb.jpg\xa0,\xa0-3\n',
         "image\tx\na, é.jpg\t１２００.5\nb.jpg\t-3\n",
-        '```csv\n"image", "x"\n"a, é.jpg", "1200,5"\n"b.jpg", "-3"\n```\n',
+        '"image", "x"\n"a, é.jpg", "1200,5"\n"b.jpg", "-3"\n',
     ],
 )
 def test_a_sheet_reads_the_same_however_it_was_saved(tmp_path, text):
@@ -45,6 +46,8 @@ def test_a_sheet_reads_the_same_however_it_was_saved(tmp_path, text):
         ("image,x\na,1\n\nb,inf\n", "line 4: x is 'inf'"),
         ("image,x\na,1e999\n", "line 2: x is '1e999'"),
         ("image,x\na,\n", "line 2: x is empty"),
+        ("image,x\na,1\n```\n", "line 3: x is empty"),
+        ("image,x\0\0", "is not text"),
         ('image,x\na,"1,200"\n', "'1,200', which is ambiguous"),
         ("image;x\na;1.200\nb;2,5\n", "'1.200', which is ambiguous"),
         ("image;x\na;1.200,5\n", "x is '1.200,5'"),
@@ -73,11 +76,67 @@ def test_three_decimals_follow_the_sheets_own_decimal_mark(tmp_path):
     assert sheet_of(tmp_path, "image,x\na,1.125\n").numbers("x").tolist() == [1.125]
 
 
-def test_other_encodings_and_oversized_files_are_refused(tmp_path):
-    with pytest.raises(GpufaceError, match="CSV UTF-8"):
-        sheet_of(tmp_path, "image,x\né,1\n", "cp1252")
+def workbook_of(tmp_path, **tabs):
+    workbook = openpyxl.Workbook()
+    for title, rows in tabs.items():
+        tab = workbook.create_sheet(title)
+        for row in rows:
+            tab.append(row)
+    workbook.save(tmp_path / "Boxes.XLSX")
+    return tmp_path / "Boxes.XLSX"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+def test_the_encodings_that_excel_writes_read_alike(tmp_path, encoding):
+    sheet = sheet_of(tmp_path, "image\tx\r\nZoë’s €.jpg\t1,5\r\n", encoding)
+    assert (sheet.text("image"), sheet.numbers("x").tolist()) == (["Zoë’s €.jpg"], [1.5])
+
+
+def test_a_workbooks_table_is_found_in_its_tab_below_a_title(tmp_path):
+    rows = [["My boxes"], [], [None, "Image", "X"], [None, "é.jpg", 0.1 + 0.2, "beside"], [None, 7, 12.345]]
+    sheet = read_sheet(workbook_of(tmp_path, notes=[["about x"]], boxes=rows), ["image", "x"])
+    assert (sheet.text("image"), sheet.numbers("x").tolist(), sheet.lines) == (["é.jpg", "7"], [0.3, 12.345], [4, 5])
+    assert sheet.text("column_4") == ["beside", ""]
+
+
+def test_a_workbook_with_two_such_tables_or_with_damage_is_refused(tmp_path):
+    path = workbook_of(tmp_path, old=[["image", "x"]], new=[["image", "x", "note"]])
+    with pytest.raises(GpufaceError, match="both 'old' and 'new'"):
+        read_sheet(path, ["image", "x"], ["note"])
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(GpufaceError, match="damaged"):
+        read_sheet(path, ["image", "x"])
+
+
+def test_a_workbooks_times_mean_what_they_would_in_text(tmp_path):
+    workbook = openpyxl.Workbook()
+    workbook.active.append(["Start (s)"])
+    for row, (seconds, shown_as) in enumerate([(0.7, "mm:ss.0"), (5400, "h:mm"), (90_061, "[h]:mm:ss")], 2):
+        workbook.active.cell(row, 1, seconds / 86_400).number_format = shown_as
+    workbook.save(tmp_path / "times.xlsx")
+    assert read_sheet(tmp_path / "times.xlsx", ["start_s"]).times("start_s").tolist() == [0.7, 90, 90_061]
+
+
+@pytest.mark.parametrize("heading", ["start_s", "Start (s)", "START[sec]", "Start ( seconds )", "start s"])
+def test_a_unit_may_stand_in_brackets(tmp_path, heading):
+    (tmp_path / "s.csv").write_text(f"{heading},End (s)\n0:00.7,1:01.1\n")
+    assert np.ravel(read_sheet(tmp_path / "s.csv", ["start_s", "end_s"]).spans()).tolist() == [0.7, 61.1]
+
+
+def test_another_unit_is_not_taken_for_seconds(tmp_path):
+    (tmp_path / "s.csv").write_text("Start (ms)\n700\n")
+    with pytest.raises(GpufaceError, match="no column named start_s"):
+        read_sheet(tmp_path / "s.csv", ["start_s"])
+
+
+def test_the_users_own_cells_say_nothing_of_the_decimal_mark(tmp_path):
+    assert sheet_of(tmp_path, 'image,x,tags\na,12.345,"1,2"\n').numbers("x").tolist() == [12.345]
+    assert sheet_of(tmp_path, 'image,x\n"1,2",12.345\nb,1\n').numbers("x").tolist() == [12.345, 1]
+
+
+def test_an_oversized_file_is_refused(tmp_path):
     with (tmp_path / "boxes.csv").open("wb") as file:
-        file.truncate(sheets.MAX_SHEET_BYTES + 1)
+        file.truncate(MAX_SHEET_BYTES + 1)
     with pytest.raises(GpufaceError, match="over the limit"):
         read_sheet(tmp_path / "boxes.csv", ["x"])
 
