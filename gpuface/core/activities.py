@@ -1,0 +1,79 @@
+"""Activities as a config describes them, and the columns in which their evidence travels."""
+
+import re
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
+
+from gpuface.core.columns import FRAME_COLUMNS, Columns
+
+SHIPPED_ACTIVITIES = ("phone_call", "phone_in_hand", "smoking", "drinking", "eating")
+MAX_ACTIVITIES = 64
+MAX_WORDINGS = 16  # of one activity
+ACTIVITY_NAME = re.compile(r"[^\W\d]\w{0,63}")  # it becomes part of column names
+TAKEN_NAMES = ("blink", "long_closure", "yawn", "head_off_road", "eyes_off_road", "image", *FRAME_COLUMNS)
+
+EMBEDDING = "embedding"  # int8 (N, D): the direction of each picture's embedding, or all zero if there is none
+EMBEDDING_FRAME = "embedding_frame"  # (K,): in a sparse table, the frame of each row of EMBEDDING
+LOG_ODDS = "activity_log_odds:"  # before an activity's name. float32 (N,): NaN in frames that were not looked at
+MAX_LOOK_GAP_S = 3.0  # the longest time between two pictures while the driver is in view
+
+Wording = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, min_length=1, max_length=200)]
+
+
+class Activity(BaseModel):
+    """Its log odds in a picture are those of its wordings, plus `bias`, plus `weights` times the embedding.
+
+    A config may give the wordings alone. `gpuface fit` writes the rest. With neither, the activity is not looked for.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    wordings: Annotated[tuple[Wording, ...], Field(max_length=MAX_WORDINGS)] = ()
+    bias: float = 0
+    weights: tuple[float, ...] = ()
+    model_hash: str | None = None  # of the model whose embeddings the weights were fitted to
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_wordings(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            return {"wordings": [given]}
+        return {"wordings": given} if isinstance(given, list | tuple) else given
+
+
+def _plain_names(activities: dict[str, Activity]) -> dict[str, Activity]:
+    for name in activities:
+        if not ACTIVITY_NAME.fullmatch(name):
+            raise ValueError(f"the name {name!r} must be at most 64 letters, digits and _, and begin with a letter")
+        if name in TAKEN_NAMES:
+            raise ValueError(f"the name {name!r} already means something else in gpuface's tables")
+    return activities
+
+
+# The config's [activities]. They are added to the shipped ones, and replace those of the same name.
+Activities = Annotated[dict[str, Activity], Field(max_length=MAX_ACTIVITIES), AfterValidator(_plain_names)]
+
+
+def split_embeddings(columns: Columns) -> tuple[Columns, Columns]:
+    """The rows without their embeddings, and a sparse table of those, which is {} if the rows have none.
+
+    The sparse table's frames are values of the `frame` column, or row numbers if there is no such column.
+    """
+    rows = {name: values for name, values in columns.items() if name not in (EMBEDDING, EMBEDDING_FRAME)}
+    if EMBEDDING not in columns:
+        return rows, {}
+    if EMBEDDING_FRAME in columns:
+        return rows, {name: columns[name] for name in (EMBEDDING_FRAME, EMBEDDING)}
+    looked = np.flatnonzero(columns[EMBEDDING].any(1))
+    frames = columns["frame"][looked] if "frame" in columns else looked
+    return rows, {EMBEDDING_FRAME: frames, EMBEDDING: columns[EMBEDDING][looked]}
+
+
+def embeddings_by_row(columns: Columns) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers (K,) of the rows that were looked at, and their int8 embeddings (K, D), from either layout."""
+    _, sparse = split_embeddings(columns)
+    frames = columns["frame"] if "frame" in columns else np.arange(len(columns["time_s"]))
+    _, rows, kept = np.intersect1d(frames, sparse[EMBEDDING_FRAME], return_indices=True)
+    return rows, sparse[EMBEDDING][kept]
