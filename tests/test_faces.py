@@ -1,5 +1,8 @@
 """`gpuface faces`, on a list of boxes and on a folder."""
 
+import struct
+import zlib
+
 import cv2
 import numpy as np
 import pandas as pd
@@ -9,6 +12,7 @@ from stored_trips import gpuface
 
 from gpuface import GpufaceError
 from gpuface.core.columns import FACE_COLUMNS
+from gpuface.core.pictures import PICTURE_SUFFIXES
 
 
 @pytest.fixture
@@ -52,6 +56,22 @@ def test_the_face_is_found_in_each_picture_of_a_folder(photos, tmp_path, demo_fr
     assert tuple(found.columns) == ("image", *FACE_COLUMNS) and found[4:].drop(columns="image").isna().all(axis=None)
     assert landmark_error(found[:3], landmarks(demo_truth)[[0, 9, 70]]).max() < 4
     assert np.abs((landmarks(found)[3] - 1.5) / 4 - landmarks(found)[0]).mean() < 1
+
+
+@pytest.mark.parametrize("suffix", PICTURE_SUFFIXES)
+def test_every_format_is_read(tmp_path, demo_frames, suffix):
+    picture = demo_frames[0].numpy()
+    cv2.imwrite(str(tmp_path / f"face{suffix}"), np.dstack([picture] * 3) if suffix == ".ppm" else picture)
+    assert "1 with a face" in gpuface("faces", tmp_path / f"face{suffix}", "-o", tmp_path / "out.csv")
+
+
+def test_a_huge_picture_is_refused_from_its_header(photos, tmp_path):
+    data = bytearray((photos / "9.png").read_bytes())
+    data[16:24] = struct.pack(">II", 30000, 30000)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    (photos / "9.png").write_bytes(data)
+    output = gpuface("faces", photos, "-o", tmp_path / "out.csv", status=1)
+    assert "9.png is 30000×30000, over the limit" in output and "2 with a face" in output
 
 
 def test_one_picture_will_do_and_an_empty_folder_is_named(photos, tmp_path):

@@ -29,7 +29,7 @@ from gpuface.video import VideoInfo, window_seconds
 @pytest.fixture(scope="module")
 def by_patches():
     """Stage 2 on whole frames, and the same model reached as a server is."""
-    stage = configured(eight_bit=False).stage
+    stage = configured(eight_bit=False)._engine.stage
     return stage, FaceStage(stage.settings, SimpleNamespace(on_patches=stage.runner.on_patches))
 
 
@@ -190,15 +190,16 @@ def test_fast_makes_up_no_face_beside_a_frame_that_has_none(demo_frames):
     assert np.flatnonzero(~has_face).tolist() == list(range(7, 14))
 
 
-@given(st.integers(0, 240), st.integers(0, 150), st.integers(192, 400), st.integers(192, 300))
-def test_patches_give_what_whole_frames_do_even_at_an_edge(by_patches, demo_frames, x, y, width, height):
-    frames = demo_frames[:1, y : y + height, x : x + width].contiguous()
+@given(st.integers(0, 205), st.integers(0, 125), st.integers(0, 180), st.integers(0, 150))
+def test_patches_give_what_whole_frames_do_even_at_an_edge(by_patches, demo_frames, x, y, right, below):
+    # The frame holds at least the face's own box, and a patch of 192 pixels.
+    frames = demo_frames[:1, y : max(205 + below, y + 192), x : max(292 + right, x + 192)].contiguous()
     head, index = Heads(np.array([[249.0 - x, 162.0 - y]]), np.array([87.0])), np.zeros(1, int)
     expected, found = (stage.fit(frames, index, head) for stage in by_patches)
-    if expected.probability[0] > 0.9:
-        np.testing.assert_allclose(found.landmarks, expected.landmarks, atol=0.05)
-        parts = [stage.read_parts(frames, index, expected).gaps for stage in by_patches]
-        np.testing.assert_allclose(*parts, atol=0.01)
+    assert expected.probability[0] > 0.9
+    np.testing.assert_allclose(found.landmarks, expected.landmarks, atol=0.05)
+    parts = [stage.read_parts(frames, index, expected).gaps for stage in by_patches]
+    np.testing.assert_allclose(*parts, atol=0.01)
 
 
 @given(st.floats(0.1, 1e5), st.sampled_from([10, 30, 60]), st.integers(1, 40))

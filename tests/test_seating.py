@@ -88,3 +88,17 @@ def test_one_glimpse_of_a_much_larger_face_asks_for_more_samples(size, asks):
 
 def test_a_face_seen_once_is_nobody():
     assert not seated((DRIVER, ALWAYS), ((100, 100, 200), [0])).passengers
+
+
+@pytest.mark.parametrize(
+    ("others", "flagged"),
+    [
+        ([((100, 100, 40), ALWAYS)], True),
+        ([((100, 100, 90), ALWAYS)], True),  # this one is taken for the driver
+        ([((40 + 50 * (time // 10 % 3), 40 + time, 50), [time]) for time in ALWAYS], True),  # faces on a screen
+        ([((100, 100, 50), ALWAYS[:12])], False),
+        ([((210, 70, 28), ALWAYS)], False),
+    ],
+)
+def test_another_large_face_in_most_frames_is_a_second_person(others, flagged):
+    assert seated((DRIVER, ALWAYS), *others).second_person is flagged

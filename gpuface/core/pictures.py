@@ -3,8 +3,10 @@
 Importing this does not import OpenCV, which listing a folder has no need of.
 """
 
+import io
 import re
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,39 +15,59 @@ from gpuface.core.errors import GpufaceError, VideoError
 if TYPE_CHECKING:
     import numpy as np
 
-
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".pgm", ".ppm", ".tif", ".tiff", ".webp")
 MAX_PICTURE_BYTES = 256 << 20
-
-
+MAX_PICTURE_PIXELS = 120_000_000  # a phone's camera may have 108 million
 MAX_MEAN_STEP = 10  # between numbers; beyond it they are times or labels, and no count of frames
 _DIGITS = re.compile("[0-9]+")
 
 
-def read_picture(path: Path, colour: bool = False) -> "np.ndarray":
-    """uint8 (H, W), or RGB (H, W, 3), turned as a viewer shows it."""
+def read_picture(path: Path, colour: bool = False, max_pixels: int = MAX_PICTURE_PIXELS) -> "np.ndarray":
+    """Returns uint8 (H, W), or RGB (H, W, 3), turned as a viewer shows it."""
     try:
         if path.stat().st_size > MAX_PICTURE_BYTES:
             raise GpufaceError(f"{path} is over the limit of {MAX_PICTURE_BYTES >> 20} MB for a picture")
-        return decode_picture(path.read_bytes(), str(path), colour)
+        return decode_picture(path.read_bytes(), str(path), colour, max_pixels)
     except OSError as error:
         raise GpufaceError(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:  # a null character in the name
         raise GpufaceError(f"cannot read {path}: {error}") from None
 
 
-def decode_picture(data: bytes | None, name: str, colour: bool = False) -> "np.ndarray":
+def decode_picture(
+    data: bytes | None, name: str, colour: bool = False, max_pixels: int = MAX_PICTURE_PIXELS
+) -> "np.ndarray":
+    """A small file can hold a huge picture, so its size is checked before any pixel is decoded."""
     import cv2
     import numpy as np
 
-    mode = cv2.IMREAD_COLOR if colour else cv2.IMREAD_GRAYSCALE
-    try:
-        picture = cv2.imdecode(np.frombuffer(data or b"", np.uint8), mode)
-    except cv2.error:
-        picture = None
+    width, height = _stated_size(data or b"")
+    if width * height > max_pixels:
+        raise GpufaceError(f"{name} is {width}×{height}, over the limit of {max_pixels // 10**6} million pixels")
+    picture = None
+    if data and width and height:
+        with suppress(cv2.error):
+            picture = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR if colour else cv2.IMREAD_GRAYSCALE)
     if picture is None:
-        raise GpufaceError(f"{name} is damaged, too large or not a picture")
+        raise GpufaceError(f"{name} is damaged or not a picture")
     return cv2.cvtColor(picture, cv2.COLOR_BGR2RGB) if colour else picture
+
+
+def _stated_size(data: bytes) -> tuple[int, int]:
+    """Returns the width and height in the header, or zeros. `Image.open` would apply a limit of its own first."""
+    from PIL import BmpImagePlugin, JpegImagePlugin, PngImagePlugin, PpmImagePlugin, TiffImagePlugin, WebPImagePlugin
+
+    for header in (
+        JpegImagePlugin.JpegImageFile,
+        PngImagePlugin.PngImageFile,
+        BmpImagePlugin.BmpImageFile,
+        PpmImagePlugin.PpmImageFile,
+        TiffImagePlugin.TiffImageFile,
+        WebPImagePlugin.WebPImageFile,
+    ):
+        with suppress(SyntaxError, OSError, ValueError):  # another format, or a damaged header
+            return header(io.BytesIO(data)).size
+    return 0, 0
 
 
 def is_numbered_picture(name: str) -> bool:

@@ -103,7 +103,8 @@ class Engine:
 
     def describe(self, video: Video, survey: Survey) -> dict[str, Any]:
         """What a table's provenance says of its clip."""
-        return asdict(video.info) | {"view": survey.describe()}
+        who = {"second_person": survey.seating.second_person, "region_named": self.config.head.region is not None}
+        return asdict(video.info) | {"view": survey.describe() | who}
 
     def is_sound(self) -> bool:
         """False after a CUDA fault in this process, which then has to end."""

@@ -15,7 +15,7 @@ from gpuface.core.types import Heads
 from gpuface.face.stage import FaceStage
 from gpuface.head.cabin import is_motionless
 from gpuface.head.detect import FACE_PX, Detector
-from gpuface.head.people import SAME_PLACE, Detections, Seating
+from gpuface.head.people import MIN_SECOND_SIZE_RATIO, SAME_PLACE, Detections, Seating
 from gpuface.video import Video, View
 
 MIN_DETECTOR_SCORE = 0.2  # low, as a driver who is missed here leaves the clip to a passenger
@@ -55,14 +55,15 @@ def search(
 ) -> Detections:
     """Faces in uint8 frames (N, H, W), each with its certainty as its score.
 
-    It goes from large faces to small ones. The driver is large, so it stops an octave below a face that keeps showing.
+    It goes from large faces to small ones, and stops at those too small to rival a face that keeps showing.
     """
     pyramid = [frames]
     while min(pyramid[-1].shape[1:]) >= 1.5 * FACE_PX:
         pyramid.append(_halved(pyramid[-1]))
     everyone = Detections.none()
     for level in reversed(range(len(pyramid) - 1)):
-        far_larger = everyone[everyone.heads.size > 3.5 * FACE_PX * 2**level]
+        largest_sought = 2**0.5 * FACE_PX * 2 ** (level + 1)
+        far_larger = everyone[MIN_SECOND_SIZE_RATIO * everyone.heads.size > largest_sought]
         if len(np.unique(far_larger.frame)) > 0.75 * len(frames) and stage.settings.refine:
             break
         found = detector.everywhere(pyramid[level], pyramid[level + 1]).distinct().scaled(2**level)

@@ -24,6 +24,7 @@ MAX_SHARED = 0.25  # of two places' sightings that may coincide, by false detect
 
 
 MAX_RIVALRY = 0.8  # above this, either of two people may be the driver
+MIN_SECOND_SIZE_RATIO = 0.55  # of a second person's face to the driver's; one in the back seat is smaller
 
 
 @dataclass
@@ -143,6 +144,13 @@ def find_people(places: list[Sighting], middle_x: float, known: tuple[Person, ..
     return people
 
 
+def _has_company(driver: Person, people: list[Person], frame_times: np.ndarray) -> bool:
+    """True if most frames show another large face. It need not be the same one, as on a screen."""
+    places = [place for person in people if person is not driver for place in person.places]
+    large = [place for place in places if place.size > MIN_SECOND_SIZE_RATIO * driver.places[0].size]
+    return bool(large) and np.isin(frame_times, np.concatenate([place.times for place in large])).mean() > 0.5
+
+
 def _is_a_lean(first: Sighting, second: Sighting) -> bool:
     shift = np.linalg.norm(first.head.centre - second.head.centre)
     size = np.sqrt(first.size * second.size)
@@ -160,6 +168,7 @@ class Seating:
     passengers: tuple[Person, ...] = ()
     rivalry: float = 0  # the next most prominent person's share of the driver's prominence
     glimpsed_larger: bool = False  # a face much larger than the driver's showed, but too seldom to count
+    second_person: bool = False  # another large face shows in most of the frames
 
     def with_sightings(self, frame_times: np.ndarray, found: Detections) -> Self:
         """With the faces found in some frames added. A known driver stays one; else it is the most prominent person."""
@@ -175,7 +184,8 @@ class Seating:
         rivalry = others[0].prominence(frame_times) / driver.prominence(frame_times) if others else 0
         glimpsed = [person.places[0].size for person in people if len(person.times) < min_sightings]
         glimpsed_larger = MIN_SIZE_RATIO * max(glimpsed, default=0) > driver.places[0].size
-        return replace(self, driver=driver, passengers=tuple(others), rivalry=rivalry, glimpsed_larger=glimpsed_larger)
+        second_person = bool(_has_company(driver, people, frame_times))
+        return type(self)(self.middle_x, driver, tuple(others), rivalry, glimpsed_larger, second_person)
 
     @property
     def sightings(self) -> int:
