@@ -16,8 +16,8 @@ SETTINGS = EventSettings(zones={"passenger": {"yaw": (30, 90), "pitch": (-20, 20
 EVENTFUL = findings(eventful_trip().cut(8, 9).glance(3, 4, pitch=25), zones=SETTINGS.zones)
 
 
-def totals(start_s, end_s, found=EVENTFUL, settings=SETTINGS):
-    return span_totals(found.states, found.events, np.array(start_s), np.array(end_s), settings)
+def totals(start_s, end_s, found=EVENTFUL, settings=SETTINGS, **options):
+    return span_totals(found.states, found.events, np.array(start_s), np.array(end_s), settings, **options)
 
 
 def rows(some_totals):
@@ -28,21 +28,22 @@ def rows(some_totals):
 def test_spans_that_cover_a_trip_add_up_to_it_in_any_order(cuts, random):
     edges = np.array([-1, *sorted(cuts), 30])
     order = np.array(random.sample(range(len(cuts) + 1), len(cuts) + 1))
-    merged = merge_totals(totals(edges[:-1][order], edges[1:][order]), np.zeros(len(order), int), 1)
+    merged = merge_totals(totals(edges[:-1][order], edges[1:][order], whole_events=True), np.zeros(len(order), int), 1)
     assert rows(merged) == [pytest.approx(EVENTFUL.trip, abs=2e-4)]
 
 
-def test_a_span_cuts_time_exactly_and_counts_an_event_where_it_starts():
+def test_a_span_uses_only_what_lies_inside_it():
     found = findings(Trip(noise=0).glance(5, 8, yaw=30))
     starts, ends = [2, 6.01, 5.5, 100], [6.01, 12, 7.75, 110]
     measured = rows(totals(starts, ends, found, EventSettings()))
     assert [row["eyes_off_road_s"] for row in measured] == [1.01, 1.99, 2.25, None]
     assert [(row["glances"], row["glance_longest_s"]) for row in measured] == [
-        (1, 3),
-        (0, None),
-        (0, None),
+        (1, 1.01),
+        (1, 1.99),
+        (1, 2.25),
         (None,) * 2,
     ]
+    assert [(row["long_glances"], row["long_distractions"]) for row in measured[:3]] == [(0, 0), (0, 0), (1, 0)]
     assert glances_cut(found.events, np.array(starts), np.array(ends)).tolist() == [1, 1, 1, 0]
 
 

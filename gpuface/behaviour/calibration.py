@@ -67,7 +67,7 @@ def samples_of(signals: Signals, settings: EventSettings) -> CalibrationFrames:
     # A yawning or sleeping head says nothing of where the road is, or of how wide an open eye is.
     yawning = signals.mouth_gap >= settings.yawn_gap
     asleep = signals.eye_gap < SHUT_FOR_ANYONE
-    seconds = signals.timeline.durations * (signals.pose.seen & ~yawning & ~asleep)
+    seconds = signals.stands_for_s * (signals.pose.seen & ~yawning & ~asleep)
     return CalibrationFrames(seconds, signals.pose, signals.gaze, signals.eye_gap)
 
 

@@ -13,7 +13,7 @@ from gpuface.behaviour.glances import Glances, find_glances
 from gpuface.behaviour.looks import Looks, find_looks
 from gpuface.behaviour.mouth import Yawns, find_yawns
 from gpuface.behaviour.signals import Signals
-from gpuface.behaviour.states import States
+from gpuface.behaviour.states import ActivityStates, States
 from gpuface.core.event_settings import EventSettings
 
 NARROW_OPEN_GAP = 0.06  # stands in for an unknown open gap: what is shut against it is shut for any driver
@@ -49,7 +49,13 @@ def decide(signals: Signals, baseline: Baseline, settings: EventSettings) -> Dec
     return Decisions(signals, baseline, openness, yawns, closures, blinks, looks, glances)
 
 
-def states_of(decisions: Decisions, events: list[Event], rejected: np.ndarray, settings: EventSettings) -> States:
+def states_of(
+    decisions: Decisions,
+    events: list[Event],
+    looked_for: dict[str, np.ndarray],
+    rejected: np.ndarray,
+    settings: EventSettings,
+) -> States:
     """States that agree with the corrected `events`. `rejected` marks frames whose estimates a reviewer rejected."""
     signals, baseline, timeline = decisions.signals, decisions.baseline, decisions.signals.timeline
     kept = ~rejected
@@ -76,11 +82,20 @@ def states_of(decisions: Decisions, events: list[Event], rejected: np.ndarray, s
     head = (signals.pose - baseline.forward).where(kept)
     gaze = decisions.glances.gaze.where(kept)
     buffer = attend_buffer(timeline, glances, inside[LONG_CLOSURE], glance_seen, settings)
+    activities = {}
+    for name in dict.fromkeys([*looked_for, *sorted({event.kind for event in events} - {*KINDS})]):
+        doing = frames_in(events, name, len(timeline))
+        seen = (looked_for[name] & kept) | doing if name in looked_for else np.zeros_like(doing)
+        activities[name] = ActivityStates(doing, seen)
     return States(
         time_s=timeline.starts,
         duration_s=timeline.durations,
         frozen=signals.frozen,
         eyes_seen=eyes_seen,
+        eyes_unclear=np.zeros(len(timeline), bool),
+        shut_probability=np.where(eyes_seen, np.interp(openness, (0, 2 * settings.shut_share), (1, 0)), np.nan).astype(
+            np.float32
+        ),
         eyes_shut=lids_meet | inside[LONG_CLOSURE],
         blink=inside[BLINK],
         long_closure=inside[LONG_CLOSURE],
@@ -102,4 +117,5 @@ def states_of(decisions: Decisions, events: list[Event], rejected: np.ndarray, s
         gaze_pitch_from_forward=gaze.pitch.astype(np.float32),
         attend_s=np.where(glance_seen, buffer, np.nan).astype(np.float32),
         time_sharing=time_sharing(glances, len(timeline)),
+        activities=activities,
     )

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuface.behaviour.timeline import Timeline
 
+# The built-in kinds. Any other kind is an activity, such as a phone call.
 KINDS = ("blink", "long_closure", "yawn", "head_off_road", "eyes_off_road")
 BLINK, LONG_CLOSURE, YAWN, HEAD_OFF_ROAD, EYES_OFF_ROAD = KINDS
 DIRECTIONS = ("left", "right", "up", "down")  # the driver's own

@@ -1,27 +1,29 @@
 """One clip's states, events and measures."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from gpuface.behaviour.activities import find_activities
 from gpuface.behaviour.calibration import Calibration
 from gpuface.behaviour.corrections import correct_events
 from gpuface.behaviour.decisions import decide, states_of
 from gpuface.behaviour.events import Event
 from gpuface.behaviour.flags import flags_of
-from gpuface.behaviour.measures import Measures, measure_rows, measures_of
-from gpuface.behaviour.signals import Signals, signals_from
+from gpuface.behaviour.measures import Measures, measure_rows, measures_of, without_time
+from gpuface.behaviour.signals import CONDITIONS, NO_VIDEO, Signals, Video, signals_from
 from gpuface.behaviour.states import States
 from gpuface.behaviour.stretches import Stretch, baseline_of, calibrate_trip
-from gpuface.behaviour.timeline import ROUNDING_S, Timeline
+from gpuface.behaviour.timeline import ROUNDING_S, Timeline, median
 from gpuface.behaviour.totals import span_totals
 from gpuface.behaviour.verdicts import Correction
 from gpuface.core.columns import Columns
 from gpuface.core.event_settings import EventSettings
 
 MINUTE_S = 60
+RULES = "3"  # identifies the rules and the shipped parameters
 
 
 @dataclass(frozen=True)
@@ -33,24 +35,34 @@ class Findings:
     events: list[Event]
     trip: Measures
     minutes: dict[int, Measures]  # those that have video
+    conditions: dict[str, float | None]  # the usual value of each of CONDITIONS
     flags: list[str]
     unmatched: list[Correction]  # rejections that met no event
 
     @property
     def summary(self) -> dict[str, Any]:
         """The clip's cells in summary.csv."""
-        return {"flags": "; ".join(self.flags)} | self.trip | self.calibration.cells()
+        return {"flags": "; ".join(self.flags)} | self.trip | self.calibration.cells() | self.conditions
 
 
-def find(columns: Columns, settings: EventSettings, corrections: Sequence[Correction] = ()) -> Findings:
+def find(
+    columns: Columns, settings: EventSettings, corrections: Sequence[Correction] = (), video: Video = NO_VIDEO
+) -> Findings:
     """`columns` holds SIGNALS, and whichever OPTIONAL_SIGNALS the table has, for every frame of one clip."""
-    signals = signals_from(columns, settings)
-    timeline = signals.timeline
+    signals = signals_from(columns, settings, video=video)
     stretches = calibrate_trip(signals, settings)
+    if "calibration_only" in columns:
+        skipped = columns["calibration_only"] > 0
+        analysed = columns | {"head_source": columns["head_source"] * ~skipped}
+        signals = signals_from(analysed, settings, video=video)
+        signals = replace(signals, timeline=signals.timeline.without(skipped), frozen=signals.frozen & ~skipped)
+    timeline = signals.timeline
     decisions = decide(signals, baseline_of(stretches), settings)
-    corrected = correct_events(corrections, decisions.events, timeline)
-    states = states_of(decisions, corrected.events, corrected.unseen, settings)
-    trip, minutes = _trip_and_minutes(states, corrected.events, settings)
+    usable = (timeline.durations > 0) & ~signals.frozen & (signals.head | ~signals.small_face)
+    activities = find_activities(columns, timeline, signals.head, usable)
+    corrected = correct_events(corrections, decisions.events + activities.events, timeline)
+    states = states_of(decisions, corrected.events, activities.seen, corrected.unseen, settings)
+    trip, minutes = _trip_and_minutes(states, corrected.events, settings, video)
     longest = max(stretches, key=lambda stretch: timeline.durations[stretch.frames].sum())
     return Findings(
         signals=signals,
@@ -60,19 +72,29 @@ def find(columns: Columns, settings: EventSettings, corrections: Sequence[Correc
         events=corrected.events,
         trip=trip,
         minutes=minutes,
-        flags=flags_of(states, stretches, settings),
+        conditions=_conditions(columns),
+        flags=flags_of(signals, states, stretches, settings, video),
         unmatched=corrected.unmatched,
     )
 
 
 def _trip_and_minutes(
-    states: States, events: list[Event], settings: EventSettings
+    states: States, events: list[Event], settings: EventSettings, video: Video
 ) -> tuple[Measures, dict[int, Measures]]:
-    minutes = np.unique((states.time_s + ROUNDING_S) // MINUTE_S)
+    minutes = np.unique((states.time_s[states.duration_s > 0] + ROUNDING_S) // MINUTE_S)
     start_s = np.append(0, MINUTE_S * minutes)
     end_s = np.append(np.inf, MINUTE_S * (minutes + 1))
-    trip, *rows = measure_rows(measures_of(span_totals(states, events, start_s, end_s, settings)))
+    measures = measures_of(span_totals(states, events, start_s, end_s, settings, whole_events=True))
+    trip, *rows = measure_rows(without_time(measures) if video.get("guessed_rate") else measures)
     return trip, dict(zip(minutes.astype(int).tolist(), rows, strict=True))
+
+
+def _conditions(columns: Columns) -> dict[str, float | None]:
+    conditions: dict[str, float | None] = dict.fromkeys(CONDITIONS)
+    for name in conditions.keys() & columns.keys():
+        if len(known := columns[name][np.isfinite(columns[name])]):
+            conditions[name] = round(median(known), 2)
+    return conditions
 
 
 def _described(stretch: Stretch, timeline: Timeline) -> dict[str, float | None]:

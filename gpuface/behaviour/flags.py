@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpuface.behaviour.signals import Signals, Video
 from gpuface.behaviour.states import States
 from gpuface.behaviour.stretches import Stretch
 from gpuface.core.event_settings import EventSettings
@@ -12,7 +13,9 @@ MAX_FRAME_S = 0.105  # below 10 frames a second, blinks begin to fall between fr
 MAX_SLOW_SHARE = 0.1
 
 
-def flags_of(states: States, stretches: list[Stretch], settings: EventSettings) -> list[str]:
+def flags_of(
+    signals: Signals, states: States, stretches: list[Stretch], settings: EventSettings, video: Video
+) -> list[str]:
     def seconds(frames: np.ndarray) -> float:
         return float(states.duration_s[frames].sum())
 
@@ -28,5 +31,10 @@ def flags_of(states: States, stretches: list[Stretch], settings: EventSettings) 
         "eyes_seldom_seen": seconds(states.eyes_seen) < MIN_SEEN_SHARE * video_s,
         "glances_by_head": seconds(states.head_only) > seconds(states.glance_seen) / 2,
         "low_frame_rate": seconds(states.duration_s > MAX_FRAME_S) > MAX_SLOW_SHARE * video_s,
+        "eyes_unclear": states.eyes_unclear.any(),
+        "small_face": seconds(signals.small_face) > MAX_SLOW_SHARE * seconds(signals.head | signals.small_face),
+        "second_person": video.get("view", {}).get("second_person"),
+        "guessed_rate": video.get("guessed_rate"),
+        "epochs_only": video.get("spans"),
     }
     return [flag for flag, is_raised in raised.items() if is_raised]

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuface.behaviour.events import BLINK, EYES_OFF_ROAD, HEAD_OFF_ROAD, LONG_CLOSURE, YAWN
 from gpuface.behaviour.timeline import ROUNDING_S
-from gpuface.behaviour.totals import MAX_PREFIX, MIN_PREFIX, ZONE_MARK, Totals
+from gpuface.behaviour.totals import ACTIVITY_PREFIX, MAX_PREFIX, MIN_PREFIX, OFF_ROAD, ZONE_MARK, Totals
 
 MIN_SEEN_S = 2.0  # a rate or share over less is empty
 DECIMALS = 4
@@ -20,6 +20,7 @@ COUNTS = (
     "long_looks",
     "glances",
     "long_glances",
+    "zone_changes",
     "long_distractions",
     "time_sharings",
 )
@@ -36,10 +37,23 @@ def measures_of(totals: Totals) -> dict[str, np.ndarray]:
     measures |= _head_measures(totals)
     measures |= _attention_measures(totals)
     measures |= _glance_measures(totals, EYES_OFF_ROAD, suffix="")
+    measures |= _off_road_measures(totals)
     zoned = f"count:{EYES_OFF_ROAD}{ZONE_MARK}"
     for zone in (name.removeprefix(zoned) for name in totals if name.startswith(zoned)):
         measures |= _glance_measures(totals, f"{EYES_OFF_ROAD}{ZONE_MARK}{zone}", suffix=f"_{zone}")
+    doing = f"{ACTIVITY_PREFIX}doing:"
+    for activity in (name.removeprefix(doing) for name in totals if name.startswith(doing)):
+        measures |= _activity_measures(totals, activity)
     return measures
+
+
+def without_time(measures: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """For a video whose frame rate is a guess: only shares of its frames stay, as all else rests on lengths."""
+
+    def stays(name: str) -> bool:
+        return name in ("perclos", "p80") or (name.endswith("_share") and name != "attend_empty_share")
+
+    return {name: values if stays(name) else np.full(len(values), np.nan) for name, values in measures.items()}
 
 
 def is_count(name: str) -> bool:
@@ -63,6 +77,8 @@ def _eye_measures(totals: Totals) -> dict[str, np.ndarray]:
     seen_s, blinks = totals["eyes_seen"], totals[f"count:{BLINK}"]
     return {
         "eyes_seen_s": seen_s,
+        "eyes_unclear_s": totals["eyes_unclear"],
+        "p80": _per_second(totals["p80"], seen_s),
         "perclos": _per_second(totals["eyes_shut"], seen_s),
         "perclos_slow": _per_second(totals["eyes_shut_long"], seen_s),
         "blinks": _if_seen(blinks, totals["blinks_seen"]),
@@ -81,8 +97,8 @@ def _head_measures(totals: Totals) -> dict[str, np.ndarray]:
         "road_centre_share": _per_second(totals["head_centred"], seen_s),
         "away_share": _per_second(totals["head_off_road"], seen_s),
         "looks_away": _if_seen(totals[f"count:{HEAD_OFF_ROAD}"], seen_s),
-        "look_mean_s": _mean_length(totals, HEAD_OFF_ROAD),
-        "look_longest_s": totals[f"{MAX_PREFIX}{HEAD_OFF_ROAD}"],
+        "look_mean_s": _if_seen(_mean_length(totals, HEAD_OFF_ROAD), seen_s),
+        "look_longest_s": _if_seen(totals[f"{MAX_PREFIX}{HEAD_OFF_ROAD}"], seen_s),
         "long_looks": _if_seen(totals[f"long:{HEAD_OFF_ROAD}"], seen_s),
     }
 
@@ -108,9 +124,33 @@ def _glance_measures(totals: Totals, name: str, suffix: str) -> dict[str, np.nda
     return {
         f"eyes_off_road_s{suffix}": _if_seen(totals[f"time:{name}"], seen_s),
         f"glances{suffix}": _if_seen(totals[f"count:{name}"], seen_s),
-        f"glance_mean_s{suffix}": _mean_length(totals, name),
-        f"glance_longest_s{suffix}": totals[f"{MAX_PREFIX}{name}"],
+        f"glance_mean_s{suffix}": _if_seen(_mean_length(totals, name), seen_s),
+        f"glance_longest_s{suffix}": _if_seen(totals[f"{MAX_PREFIX}{name}"], seen_s),
         f"long_glances{suffix}": _if_seen(totals[f"long:{name}"], seen_s),
+    }
+
+
+def _off_road_measures(totals: Totals) -> dict[str, np.ndarray]:
+    seen_s = totals["glance_seen"]
+    return {
+        "long_glances": _if_seen(totals[f"long:{OFF_ROAD}"], seen_s),
+        "off_road_longest_s": _if_seen(totals[f"{MAX_PREFIX}{OFF_ROAD}"], seen_s),
+        "zone_changes": _if_seen(totals[f"count:{EYES_OFF_ROAD}"] - totals[f"count:{OFF_ROAD}"], seen_s),
+    }
+
+
+def _activity_measures(totals: Totals, name: str) -> dict[str, np.ndarray]:
+    def seconds(part: str) -> np.ndarray:
+        return totals[f"{ACTIVITY_PREFIX}{part}:{name}"]
+
+    # A coder may add an activity that was not looked for. It then has a time, but no share.
+    doing_s = _if_seen(seconds("doing"), seconds("seen") + seconds("doing"))
+    glances_are_known = (doing_s == 0) | (seconds("glance_seen") > ROUNDING_S)
+    return {
+        f"{name}_s": doing_s,
+        f"{name}_share": _per_second(seconds("doing_seen"), seconds("seen")),
+        f"{name}_seen_s": seconds("seen"),
+        f"{name}_eyes_off_road_s": np.where(glances_are_known, seconds("off_road"), np.nan),
     }
 
 
@@ -125,4 +165,4 @@ def _mean_length(totals: Totals, name: str) -> np.ndarray:
 
 def _if_seen(amount: np.ndarray, seen_s: np.ndarray) -> np.ndarray:
     """Nothing found is 0 only where something could have been."""
-    return np.where((amount > 0) | (seen_s > ROUNDING_S), amount, np.nan)
+    return np.where(seen_s > ROUNDING_S, amount, np.nan)

@@ -10,7 +10,7 @@ import numpy as np
 from gpuface.behaviour.angles import Angles
 from gpuface.behaviour.calibration import Calibration, CalibrationFrames, calibrate, samples_of
 from gpuface.behaviour.corrections import rejected_spans
-from gpuface.behaviour.signals import signals_from
+from gpuface.behaviour.signals import NO_VIDEO, Video, signals_from
 from gpuface.behaviour.stretches import calibrate_trip
 from gpuface.behaviour.verdicts import Correction
 from gpuface.core.columns import HEAD_BOX, Columns
@@ -47,8 +47,10 @@ class PooledCalibration:
     left_out: dict[str, str]  # the reason, by clip name
 
 
-def clip_evidence(columns: Columns, settings: EventSettings, corrections: Sequence[Correction] = ()) -> Evidence:
-    signals = signals_from(columns, settings, rejected_spans(corrections) if len(columns["time_s"]) else ())
+def clip_evidence(
+    columns: Columns, settings: EventSettings, corrections: Sequence[Correction] = (), video: Video = NO_VIDEO
+) -> Evidence:
+    signals = signals_from(columns, settings, rejected_spans(corrections) if len(columns["time_s"]) else (), video)
     samples = samples_of(signals, settings)
     counted = np.flatnonzero(samples.seconds)
     step = max(math.ceil(len(counted) / MAX_SAMPLES), 1)

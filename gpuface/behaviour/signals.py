@@ -1,6 +1,9 @@
 """The few columns of a frame table that events are found from."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +15,14 @@ from gpuface.core.event_settings import EventSettings
 SIGNALS = ("time_s", "head_source", "yaw", "pitch", "pose_confidence", *GAPS, *GAP_CONFIDENCES)
 # Used where a table has them. Format 1 has no gaze and no `frozen`, and only pooling looks at the head's box.
 OPTIONAL_SIGNALS = ("gaze_yaw", "gaze_pitch", "gaze_confidence", "frozen", *HEAD_BOX)
+CONDITIONS = ("interocular_px", "glasses", "dimness")  # errors depend on these, so the summary gives them
+OPTIONAL_SIGNALS += (*CONDITIONS, "calibration_only")
+MIN_FACE_PX = 15  # between the eyes: a smaller face is too coarse to read, and is often a back-seat passenger's
+FACE_SIZE_WINDOW_S = 10.0
 MAX_EYES_YAW_DEG = 55  # nearer profile, an open eye is a sliver that reads as shut
+
+Video = Mapping[str, Any]  # the `video` entry of a table's provenance
+NO_VIDEO: Video = MappingProxyType({})
 
 
 @dataclass(frozen=True)
@@ -22,6 +32,8 @@ class Signals:
     timeline: Timeline
     frozen: np.ndarray
     head: np.ndarray  # whether a head was detected or tracked
+    small_face: np.ndarray
+    stands_for_s: np.ndarray  # its own length; for a frame sampled between epochs, its share of the time between
     yaw: np.ndarray
     pitch: np.ndarray
     gaze: Angles
@@ -37,12 +49,17 @@ class Signals:
         return Angles(self.yaw, self.pitch)
 
 
-def signals_from(columns: Columns, settings: EventSettings, unseen: tuple[tuple[float, float], ...] = ()) -> Signals:
+def signals_from(
+    columns: Columns, settings: EventSettings, unseen: tuple[tuple[float, float], ...] = (), video: Video = NO_VIDEO
+) -> Signals:
     """`unseen` are spans of seconds whose estimates a reviewer rejected."""
     timeline = Timeline(columns["time_s"])
     absent = np.full(len(timeline), np.nan, np.float32)
     frozen = columns.get("frozen", absent) > 0
     head = (columns["head_source"] > 0) & ~frozen
+    small_face = head & (timeline.average(columns.get("interocular_px", absent), FACE_SIZE_WINDOW_S) < MIN_FACE_PX)
+    if not video.get("view", {}).get("region_named"):
+        head &= ~small_face
     for span in unseen:
         head[slice(*timeline.frames_between(*span))] = False
 
@@ -68,6 +85,8 @@ def signals_from(columns: Columns, settings: EventSettings, unseen: tuple[tuple[
         timeline=timeline,
         frozen=frozen,
         head=head,
+        small_face=small_face,
+        stands_for_s=_stands_for_s(timeline, columns.get("calibration_only", absent) > 0),
         yaw=pose.yaw,
         pitch=pose.pitch,
         gaze=Angles(gaze_yaw, gaze_pitch).where(gaze_confidence > 0),
@@ -78,3 +97,10 @@ def signals_from(columns: Columns, settings: EventSettings, unseen: tuple[tuple[
         eye_confidence=np.maximum(right_confidence, left_confidence),
         mouth_confidence=mouth_confidence,
     )
+
+
+def _stands_for_s(timeline: Timeline, sampled: np.ndarray) -> np.ndarray:
+    if not sampled.any():
+        return timeline.durations
+    between_s = timeline.ends[-1] - timeline.durations[~sampled].sum()
+    return np.where(sampled, between_s / sampled.sum(), timeline.durations)

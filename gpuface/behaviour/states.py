@@ -1,11 +1,19 @@
 """What was decided about each frame. Measures, exports and the review page read this, so each rule is written once."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 
 import numpy as np
 
 from gpuface.behaviour.events import BLINK, EYES_OFF_ROAD, HEAD_OFF_ROAD, LONG_CLOSURE, YAWN
 from gpuface.core.columns import Columns
+
+SEEN_SUFFIX = "_seen"
+
+
+@dataclass(frozen=True)
+class ActivityStates:
+    doing: np.ndarray
+    seen: np.ndarray  # the activity was looked for in this frame
 
 
 @dataclass(frozen=True)
@@ -13,11 +21,15 @@ class States:
     """One value per frame, after corrections. A field is boolean unless its comment gives a unit."""
 
     time_s: np.ndarray  # float64: when the frame begins
-    duration_s: np.ndarray  # float64: until the next frame, or a usual interval where video is missing
+    duration_s: (
+        np.ndarray
+    )  # float64: until the next frame, or a usual interval where video is missing; 0 if not analysed
     frozen: np.ndarray
 
     eyes_seen: np.ndarray  # open can be told from shut
+    eyes_unclear: np.ndarray  # the eyes are in view, but the model cannot tell whether they are shut
     eyes_shut: np.ndarray  # counts for PERCLOS
+    shut_probability: np.ndarray  # float32: that the eyes are shut, in a blink or for longer; NaN if unseen
     blink: np.ndarray
     long_closure: np.ndarray
     openness: np.ndarray  # float32: the eyelid gap as a share of the open gap; NaN if unseen
@@ -43,20 +55,50 @@ class States:
     attend_s: np.ndarray  # float32: the AttenD buffer at the frame's end; NaN unless `glance_seen`
     time_sharing: np.ndarray
 
+    activities: dict[str, ActivityStates] = field(default_factory=dict)  # by name
+
     def __len__(self) -> int:
         return len(self.time_s)
 
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """The built-in kinds of event, then this clip's activities."""
+        return *SEEN_FIELD, *self.activities
+
+    def inside(self, kind: str) -> np.ndarray:
+        """The frames that lie in an event of any one kind."""
+        return getattr(self, kind) if kind in SEEN_FIELD else self._activity(kind).doing
+
+    def seen(self, kind: str) -> np.ndarray:
+        """The frames in which an event of this kind could have been found."""
+        return getattr(self, SEEN_FIELD[kind]) if kind in SEEN_FIELD else self._activity(kind).seen
+
+    def _activity(self, name: str) -> ActivityStates:
+        never = np.zeros(len(self), bool)
+        return self.activities.get(name, ActivityStates(never, never))
+
     def to_columns(self) -> Columns:
-        return {name: getattr(self, name) for name in STATE_COLUMNS}
+        columns = {name: getattr(self, name) for name in STATE_COLUMNS}
+        for name, activity in self.activities.items():
+            columns |= {name: activity.doing, name + SEEN_SUFFIX: activity.seen}
+        return columns
 
     @classmethod
     def from_columns(cls, columns: Columns) -> "States":
-        return cls(**{name: columns[name] for name in STATE_COLUMNS})
+        count = len(columns["time_s"])
+        not_in_format_2 = {
+            "eyes_unclear": np.zeros(count, bool),
+            "shut_probability": np.full(count, np.nan, np.float32),
+        }
+        columns = not_in_format_2 | columns
+        names = [name for name in columns if name not in STATE_COLUMNS and name + SEEN_SUFFIX in columns]
+        activities = {name: ActivityStates(columns[name], columns[name + SEEN_SUFFIX]) for name in names}
+        return cls(**{name: columns[name] for name in STATE_COLUMNS}, activities=activities)
 
 
-STATE_COLUMNS = tuple(field.name for field in fields(States))
+STATE_COLUMNS = tuple(column.name for column in fields(States) if column.name != "activities")
 
-# Each kind of event has a field of its own name. This is the field that says whether it could have been seen.
+# Each built-in kind of event has a field of its own name. This is the field that says whether it could have been seen.
 SEEN_FIELD = {
     BLINK: "eyes_seen",
     LONG_CLOSURE: "eyes_seen",

@@ -1,5 +1,7 @@
 """Frames as stretches of time, so that rules are written in seconds and hold at any frame rate."""
 
+from copy import copy
+
 import numpy as np
 
 LONE_FRAME_S = 1 / 15  # a clip of one frame has no interval to measure
@@ -29,16 +31,20 @@ class Timeline:
         self.durations = np.append(steps, usual)[: len(self.starts)]
         self.ends = self.starts + self.durations
 
+    def without(self, skipped: np.ndarray) -> "Timeline":
+        """The same frames, of which the `skipped` ones take no time and join no others."""
+        timeline = copy(self)
+        timeline.durations = self.durations * ~skipped
+        timeline.ends = self.starts + timeline.durations
+        timeline.joined = self.joined & ~skipped[:-1] & ~skipped[1:]
+        return timeline
+
     def __len__(self) -> int:
         return len(self.starts)
 
     def runs(self, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`first` and `stop` of each run of true frames."""
-        continues = mask[:-1] & mask[1:] & self.joined
-        opens, closes = mask.copy(), mask.copy()
-        opens[1:] &= ~continues
-        closes[:-1] &= ~continues
-        return opens.nonzero()[0], closes.nonzero()[0] + 1
+        return runs(mask, self.joined)
 
     def seconds(self, first: np.ndarray, stop: np.ndarray, where: np.ndarray | None = None) -> np.ndarray:
         """Length of each run, or its integral of `where`."""
@@ -90,6 +96,15 @@ class Timeline:
     def _frame_from(self, seconds: float) -> int:
         frame = max(int(np.searchsorted(self.starts, seconds, "right")) - 1, 0)
         return frame + int(seconds > self.starts[frame] + self.durations[frame] / 2)
+
+
+def runs(mask: np.ndarray, joined: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`first` and `stop` of each run of true frames. A run also ends at a frame that is not `joined` to the next."""
+    continues = mask[:-1] & mask[1:] & joined
+    opens, closes = mask.copy(), mask.copy()
+    opens[1:] &= ~continues
+    closes[:-1] &= ~continues
+    return opens.nonzero()[0], closes.nonzero()[0] + 1
 
 
 def median(values: np.ndarray) -> float:

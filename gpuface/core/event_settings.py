@@ -1,9 +1,12 @@
 """Thresholds for events and measures: the config's [events] and [zones] tables. docs/events.md explains each."""
 
 import re
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from gpuface.core.activities import ACTIVITY_NAME, Activities
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 Seconds = Annotated[float, Field(gt=0, le=60)]
@@ -15,6 +18,27 @@ OTHER_ZONE = "other"  # of a glance that falls in none of the named zones
 MAX_ZONES = 64
 ZONE_NAME = re.compile(r"\w[\w -]{0,63}")  # it becomes part of column names
 DRIVING_WORDS = ("mirror", "instrument", "speedometer")
+
+# An activity with one of these names would share a column with gpuface's own states, measures or kinds.
+OWN_NAME = re.compile(
+    r"(blink|look|glance|attend)(_mean|_longest|_min|_empty)?|(eyes|mouth|direction|gaze|head|road|off_road)"
+    r"(_shut|_unclear|_only|_centred?|_longest|_(yaw|pitch)_from_forward)?|time|duration|video|frozen|openness|zone|away"
+    r"|yawn|long_closure|shut_probability|time_sharing|tracking|audit|coded|.*(_seen|_off_road|_s)"
+)
+
+# The state model's weights: for each of its questions, the weight of each piece of evidence.
+StateWeights = dict[str, dict[str, float]]
+
+
+def check_activity_name(name: str) -> str:
+    """Return the name, or raise a ValueError that says why an activity cannot have it."""
+    if not ACTIVITY_NAME.fullmatch(name):
+        raise ValueError(
+            f"the activity name {name!r} must be at most 64 letters, digits and _, and begin with a letter"
+        )
+    if OWN_NAME.fullmatch(name):
+        raise ValueError(f"{name!r} cannot name an activity, as gpuface's own columns use it")
+    return name
 
 
 class Zone(BaseModel):
@@ -62,6 +86,14 @@ class EventSettings(BaseModel):
     glance_pitch_deg: Degrees = 6
     gaze_centre_deg: Degrees = 8
     zones: Annotated[dict[str, Zone], Field(max_length=MAX_ZONES)] = {}
+    states: StateWeights = {}  # these replace the shipped weights of the same names
+    activities: Activities = {}
+    activity_model: Path | None = None  # a folder that holds the image-text model; None takes it from the hub
+
+    @field_validator("activities")
+    @classmethod
+    def _free_names(cls, activities: Activities) -> Activities:
+        return {check_activity_name(name): activity for name, activity in activities.items()}
 
     @field_validator("zones")
     @classmethod
