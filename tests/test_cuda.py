@@ -40,7 +40,7 @@ def test_the_whole_route_on_a_gpu_gives_the_cpus_table(gpu, demo_frames, config,
     on_gpu = configured(config, str(GPU), eight_bit=False)
     found = on_gpu.frames(frames.to(GPU) if frames_on_gpu else frames)
     assert found["yaw"].null_count == 0
-    assert on_gpu.provenance()["device"] == "cuda"
+    assert b'"device": "cuda"' in b"".join(found.schema.metadata.values())
     assert_agree(found, configured(config, eight_bit=False).frames(frames))
 
 

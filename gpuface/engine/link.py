@@ -209,7 +209,9 @@ class Placement:
 
 
 @contextmanager
-def placements(config: Config, device: str, decoder: str = "auto", group: str | None = None) -> Iterator[Placement]:
+def placements(
+    config: Config, device: str, decoder: str = "auto", group: str | None = None, activities: bool = False
+) -> Iterator[Placement]:
     """Starts a server for each GPU meant, and keeps those that pass their check.
 
     Processes of one machine that give the same secret `group` share their servers.

@@ -117,7 +117,9 @@ def _results(stage: FaceStage, sample: Sample) -> Columns:
     return face_columns(faces, parts, lambda points: points, 1)
 
 
-def stage_2_runner(model: Model, config: Config, place: str | torch.device | Server) -> Runner | Link:
+def stage_2_runner(
+    model: Model, config: Config, place: str | torch.device | Server, activities: bool = False
+) -> Runner | Link:
     """A GPU is checked first. If it fails, `auto` says why and goes on to the next, and at last to the CPU."""
     if isinstance(place, Server):
         return _link(place, model)

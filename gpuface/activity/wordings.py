@@ -1,0 +1,140 @@
+"""From a picture's embedding to the log odds of each activity.
+
+An activity is a few wordings. They compete for the picture, in one softmax, with the wordings of the shipped
+activities and of harmless things that look like them. `python -m gpuface.activity.wordings` embeds the shipped ones.
+"""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+from gpuface.activity.model import embed_sentences, model_folder, model_hash
+from gpuface.core.activities import Activity
+from gpuface.core.errors import GpufaceError
+from gpuface.core.event_settings import EventSettings
+from gpuface.core.files import atomic_path, short_hash
+from gpuface.core.release import ASSETS
+
+SENTENCES = (
+    "a photo of a person {}.",
+    "a photo of a driver {}.",
+    "a black and white photo of a person {}.",
+    "a blurry security camera image of a driver {}.",
+)
+SHIPPED = {
+    "phone_call": ("talking on a phone", "holding a phone to the ear", "making a call on a mobile phone"),
+    "phone_in_hand": ("holding a phone in the hand", "looking at a phone", "texting on a phone"),
+    "smoking": ("smoking a cigarette", "with a cigarette in the mouth", "holding a cigarette"),
+    "drinking": ("drinking from a bottle", "drinking from a cup", "drinking from a can"),
+    "eating": ("eating food", "eating a snack", "taking a bite of a sandwich"),
+}
+HARMLESS = (
+    "driving a car",
+    "looking ahead",
+    "looking to the side",
+    "looking down",
+    "with closed eyes",
+    "talking",
+    "smiling",
+    "yawning",
+    "touching the face",
+    "resting the head on a hand",
+    "adjusting glasses",
+    "wearing sunglasses",
+    "wearing a face mask",
+    "wearing a seat belt",
+)
+SHIPPED_VECTORS = ASSETS / "activities.safetensors"
+
+
+def activities_of(settings: EventSettings) -> dict[str, Activity]:
+    """Those that are looked for: the shipped ones, with the config's laid over them."""
+    named = {name: Activity(wordings=wordings) for name, wordings in SHIPPED.items()} | settings.activities
+    return {name: activity for name, activity in named.items() if activity.wordings or activity.weights}
+
+
+def unit_length(embeddings: np.ndarray) -> np.ndarray:
+    embeddings = embeddings.astype(np.float32)
+    return embeddings / np.linalg.norm(embeddings, axis=-1, keepdims=True)
+
+
+def log_odds(embeddings: np.ndarray, settings: EventSettings, identity: str) -> dict[str, np.ndarray]:
+    """Embeddings (K, D) from the model whose hash is `identity` -> each activity's log odds (K,)."""
+    pictures = unit_length(embeddings)
+    match = {wording: pictures @ vector for wording, vector in remember(settings, identity).items()}
+
+    def strength(wordings: Iterable[str]) -> np.ndarray:
+        return np.logaddexp.reduce([match[wording] for wording in wordings])
+
+    found = {}
+    for name, activity in activities_of(settings).items():
+        found[name] = np.full(len(pictures), activity.bias, np.float32)
+        if activity.wordings:
+            # A lab's own activities are no one's rivals, so adding one changes no other result.
+            others = [wording for other, wordings in SHIPPED.items() if other != name for wording in wordings]
+            rivals = [wording for wording in (*HARMLESS, *others) if wording not in activity.wordings]
+            found[name] += strength(activity.wordings) - strength(rivals)
+        if activity.weights:
+            if activity.model_hash != identity or len(activity.weights) != pictures.shape[1]:
+                raise GpufaceError(f"the activity {name} was fitted with another image-text model: fit it again")
+            found[name] += pictures @ np.array(activity.weights, np.float32)
+    return found
+
+
+def remember(settings: EventSettings, identity: str) -> dict[str, np.ndarray]:
+    """The vector (D,) of every wording in use. Only one that is neither shipped nor cached needs the model."""
+    own = [wording for activity in settings.activities.values() for wording in activity.wordings]
+    keys = {wording: _key(wording, identity) for wording in (*_shipped_wordings(), *own)}
+    known = _known_vectors()
+    for key in keys.values() - known.keys():
+        with suppress(OSError, ValueError, EOFError):
+            known[key] = np.load(_cache_file(key))
+    if new := [wording for wording, key in keys.items() if key not in known]:
+        folder = model_folder(settings.activity_model)
+        if model_hash(folder) != identity:
+            raise GpufaceError(f"the embeddings were made by another model than that in {folder}: set activity_model")
+        for wording, vector in zip(new, _embed(folder, new), strict=True):
+            known[keys[wording]] = vector
+            with suppress(OSError), atomic_path(_cache_file(keys[wording])) as path:  # the home may be read-only
+                np.save(path, vector)
+    return {wording: known[key].astype(np.float32) for wording, key in keys.items()}
+
+
+def _embed(folder: Path, wordings: Sequence[str]) -> list[np.ndarray]:
+    """Each vector is the mean over SENTENCES, scaled so that its product with a unit embedding is a logit."""
+    embeddings, scale = embed_sentences(folder, [text.format(wording) for wording in wordings for text in SENTENCES])
+    means = unit_length(embeddings).reshape(len(wordings), len(SENTENCES), -1).mean(1)
+    return list((scale * unit_length(means)).astype(np.float16))
+
+
+def _shipped_wordings() -> list[str]:
+    return [*HARMLESS, *(wording for wordings in SHIPPED.values() for wording in wordings)]
+
+
+def _key(wording: str, identity: str) -> str:
+    return short_hash(repr((identity, SENTENCES, wording)))
+
+
+@cache
+def _known_vectors() -> dict[str, np.ndarray]:
+    """The shipped ones, to which `remember` adds."""
+    return load_file(SHIPPED_VECTORS)
+
+
+def _cache_file(key: str) -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gpuface", "wordings", f"{key}.npy")
+
+
+def _write_shipped_vectors() -> None:
+    folder, wordings = model_folder(None), _shipped_wordings()
+    keys = [_key(wording, model_hash(folder)) for wording in wordings]
+    save_file(dict(zip(keys, _embed(folder, wordings), strict=True)), SHIPPED_VECTORS)
+
+
+if __name__ == "__main__":
+    _write_shipped_vectors()
