@@ -22,6 +22,8 @@ from gpuface.core.event_settings import EventSettings
 from gpuface.core.release import CONFIGS, FORMAT_VERSION, MODEL, VERSION
 
 MAX_CONFIG_BYTES = 1 << 20
+EVENT_KEYS = ("zones", "activities", "activity_model", "states")  # written at the top, but kept in `events`
+FILE_KEYS = ("model", "activity_model")  # paths, which start at the config's own folder
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Region = tuple[NonNegativeInt, NonNegativeInt, PositiveInt, PositiveInt]  # x, y, width, height in the shown frame
@@ -35,6 +37,7 @@ class Section(BaseModel):
 
 class ViewSettings(Section):
     region: Region | None = None
+    stream: NonNegativeInt | None = None
     turn: Literal["auto", 0, 90, 180, 270]
 
 
@@ -78,6 +81,16 @@ class FaceSettings(Section):
 
 
 class Config(Section):
+    """Every setting of an analysis. It cannot be changed once made.
+
+    Args:
+        source: A shipped config's name or a TOML file.
+        **changes: Keys and tables as that file would have them, as in `Config("fast", head={"side": "left"})`.
+
+    Raises:
+        GpufaceError: The file cannot be read, a key is unknown, or a value is out of range.
+    """
+
     model: Path | None = None
     eight_bit: bool = Field(validation_alias=AliasChoices("half_precision", "eight_bit"))  # the first is 0.1's name
     deblock_b_frames: bool = True
@@ -86,19 +99,22 @@ class Config(Section):
     face: FaceSettings
     events: EventSettings = EventSettings()
 
+    def __init__(self, source: str | Path = "default", /, **changes: Any) -> None:
+        try:
+            super().__init__(**_laid_over(_settings(source), _in_lower_case(changes), Path()))
+        except ValidationError as error:
+            raise GpufaceError(f"config {source}: {_explain(error)}") from None
+
+    # `model_validate` reads stored settings as they are, and must not lay them over today's defaults.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
     @property
     def model_path(self) -> Path:
         return self.model or MODEL
 
 
 def load_config(source: str | Path | Config = "default") -> Config:
-    """A shipped config by name, or a TOML file whose keys replace those of the config that it `extends`."""
-    if isinstance(source, Config):
-        return source
-    try:
-        return Config.model_validate(_settings(source))
-    except ValidationError as error:
-        raise GpufaceError(f"config {source}: {_explain(error)}") from None
+    return source if isinstance(source, Config) else Config(source)
 
 
 def provenance(config: Config, model_hash: str) -> dict[str, Any]:
@@ -112,6 +128,7 @@ def provenance(config: Config, model_hash: str) -> dict[str, Any]:
 
 
 def _settings(source: str | Path) -> dict[str, Any]:
+    """A shipped config by name, or a TOML file whose keys replace those of the config that it `extends`."""
     shipped = {path.stem: path for path in sorted(CONFIGS.glob("*.toml"))}
     name = str(source).lower()
     path = shipped.get(name, Path(source))
@@ -128,20 +145,25 @@ def _settings(source: str | Path) -> dict[str, Any]:
     base = str(settings.pop("extends", "default")).lower()
     if base not in shipped:
         raise GpufaceError(f"config {path}: extends is {base!r}, but must be one of {', '.join(shipped)}")
-    if isinstance(settings.get("model"), str):
-        settings["model"] = (path.parent / Path(settings["model"]).expanduser()).resolve()
-    merged = _settings(base)
-    if "half_precision" in settings:
+    return _laid_over(_settings(base), settings, path.parent)
+
+
+def _laid_over(base: dict[str, Any], changes: dict[str, Any], folder: Path) -> dict[str, Any]:
+    merged = dict(base)
+    if "half_precision" in changes:
         del merged["eight_bit"]
-    if "zones" in settings and isinstance(settings.setdefault("events", {}), dict):
-        settings["events"]["zones"] = settings.pop("zones")
-    for key, value in settings.items():
-        merged[key] = merged[key] | value if isinstance(value, dict) and key in merged else value
+    for key, value in changes.items():
+        if key in FILE_KEYS and isinstance(value, str | Path):
+            value = (folder / Path(value).expanduser()).resolve()
+        if key in EVENT_KEYS:
+            key, value = "events", {key: value}
+        is_table = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = merged[key] | value if is_table else value
     return merged
 
 
 def _in_lower_case(table: dict[str, Any], section: str = "") -> dict[str, Any]:
-    """Keys, and the words inside sections. A model's file and the names of zones stay as they were typed."""
+    """Keys, and the words inside sections. Paths and the names of zones stay as they were typed."""
     if len({key.lower() for key in table}) < len(table):
         raise GpufaceError(f"config keys differ only in letter case among: {', '.join(table)}")
     lowered = {}
@@ -156,7 +178,9 @@ def _in_lower_case(table: dict[str, Any], section: str = "") -> dict[str, Any]:
 
 def _explain(error: ValidationError) -> str:
     problem = error.errors()[0]
-    key = ".".join(map(str, problem["loc"])).replace("events.zones", "zones")
+    key = ".".join(map(str, problem["loc"]))
+    if key.startswith(tuple(f"events.{name}" for name in EVENT_KEYS)):
+        key = key.removeprefix("events.")
     if problem["type"] == "value_error":
         return f"in [{key}], {problem['ctx']['error']}"
     if problem["type"] == "missing":
@@ -168,7 +192,7 @@ def _explain(error: ValidationError) -> str:
 
 
 def _known_keys() -> list[str]:
-    keys = [*Config.model_fields, "zones"]
+    keys = [*Config.model_fields, *EVENT_KEYS]
     for section, field in Config.model_fields.items():
         keys += [f"{section}.{name}" for name in getattr(field.annotation, "model_fields", ())]
     return keys
