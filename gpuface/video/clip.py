@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import NotRequired, Self, TypedDict
 
 import numpy as np
 
@@ -14,6 +14,14 @@ from gpuface.video.picture import Picture
 from gpuface.video.view import View
 
 TimedPictures = Iterator[tuple[float, Picture]]
+
+
+class Segment(TypedDict):
+    """One file of a joined trip. Its times on the trip's clock are measured when the trip is first opened."""
+
+    file: str
+    start_s: NotRequired[float]
+    duration_s: NotRequired[float]
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,9 @@ class VideoInfo:
     decoder: str
     decoder_reason: str
     seekable: bool  # a part can be read without decoding all that comes before it
+    guessed_rate: bool = False  # neither the file nor the user gave a rate, so every time is a guess
+    stream: int | None = None  # which of the file's video streams is read, if it has several
+    segments: tuple[Segment, ...] = ()  # of a joined trip
 
 
 class Video(ABC):
@@ -33,6 +44,7 @@ class Video(ABC):
 
     info: VideoInfo
     path: Path | None = None
+    streams: tuple[int, ...] = (0,)  # the file's video streams, largest first
 
     def __enter__(self) -> Self:
         return self
@@ -76,6 +88,14 @@ class Video(ABC):
             if first is None:
                 raise VideoError(self.damage or "no frame can be decoded")
             yield first
+
+    def key_frame_before(self, time_s: float) -> float:
+        """The latest time, up to `time_s`, from which reading can start without decoding earlier frames."""
+        return time_s
+
+    def measure_duration(self) -> float:
+        """The length in seconds. Where the header cannot be trusted, this reads the file but decodes nothing."""
+        return self.info.duration_s or 0.0
 
     @abstractmethod
     def pictures(self, start_s: float, stop_s: float) -> TimedPictures:

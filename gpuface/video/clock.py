@@ -11,7 +11,7 @@ from typing import Protocol, TypeVar
 REORDER_FRAMES = 16  # the farthest that H.264 and HEVC move a frame
 JUMP_S = 1.0  # a step back by more than this is a new clock, not jitter
 NUDGE_S = 1e-6  # between frames with the same timestamp
-DEFAULT_FPS = 25.0  # as in FFmpeg, for a stream that states no rate at all
+DEFAULT_FPS = 25.0  # as in FFmpeg, where neither the file nor the user gives a rate
 
 
 class Stamped(Protocol):

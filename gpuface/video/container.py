@@ -8,7 +8,7 @@ from typing import BinaryIO
 import av
 from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
-from av.stream import Disposition
+from av.stream import Discard, Disposition
 from av.video.stream import VideoStream
 
 from gpuface.core.errors import VideoError
@@ -17,20 +17,21 @@ MAX_PIXELS = 40_000_000  # 8K has 35 million
 
 # Formats that hold their own data. Playlists, concat scripts and image sequences name other files or hosts.
 # The sound formats are here so that such a file is called what it is.
-FORMATS = (
-    "mov,matroska,avi,mpegts,mpeg,asf,flv,ogg,mxf,nut,rm,wtv,dv,dhav,ifv,ivf,gif,yuv4mpegpipe,"
-    "h264,hevc,h263,m4v,mpegvideo,vc1,obu,mjpeg,jpeg_pipe,mpjpeg,wav,mp3,aac,flac"
-)
+CONTAINERS = "mov,matroska,avi,mpegts,mpeg,asf,flv,ogg,mxf,nut,rm,wtv,dv,dhav,ifv,ivf,gif,yuv4mpegpipe,wav,mp3,aac,flac"
+RAW_STREAMS = ("h264", "hevc", "h263", "m4v", "mpegvideo", "vc1", "obu", "mjpeg", "jpeg_pipe", "mpjpeg")
+FORMATS = ",".join([CONTAINERS, *RAW_STREAMS])
 _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 
 
-def open_stream(path: Path, hwaccel: HWAccel | None = None) -> tuple[InputContainer, VideoStream]:
-    """The file and its largest video stream, set to decode on the calling thread."""
+def open_stream(
+    path: Path, hwaccel: HWAccel | None = None, number: int | None = None
+) -> tuple[InputContainer, VideoStream]:
+    """The file and its video stream of that number, or else its largest, set to decode on the calling thread."""
     # An AVI is best read by its index: counting its chunks would shift every time after a damaged one.
-    container, stream = _open(path, hwaccel, {"fflags": "+sortdts"})
+    container, stream = _open(path, hwaccel, number, {"fflags": "+sortdts"})
     if format_of(container) == "avi" and not has_whole_index(stream):
         container.close()
-        return _open(path, hwaccel, {})
+        return _open(path, hwaccel, number, {})
     return container, stream
 
 
@@ -39,7 +40,9 @@ def has_whole_index(avi_stream: VideoStream) -> bool:
     return count > 1 and 2 * index[count - 1].timestamp - index[count - 2].timestamp >= avi_stream.frames > 0
 
 
-def _open(path: Path, hwaccel: HWAccel | None, options: dict[str, str]) -> tuple[InputContainer, VideoStream]:
+def _open(
+    path: Path, hwaccel: HWAccel | None, number: int | None, options: dict[str, str]
+) -> tuple[InputContainer, VideoStream]:
     try:
         if not stat.S_ISREG(path.stat().st_mode):  # a pipe would block for ever
             raise VideoError("not a regular file")
@@ -56,7 +59,7 @@ def _open(path: Path, hwaccel: HWAccel | None, options: dict[str, str]) -> tuple
     except (av.FFmpegError, RuntimeError) as error:
         raise VideoError(f"NVDEC did not start: {error}" if hwaccel else _why_unreadable(path)) from None
     try:
-        return container, _main_stream(container)
+        return container, _video_stream(container, number)
     except VideoError:
         container.close()
         raise
@@ -67,15 +70,33 @@ def check_size(width: int, height: int) -> None:
         raise VideoError(f"frames of {width}×{height} are over the limit of {MAX_PIXELS // 10**6} million pixels")
 
 
-def _main_stream(container: InputContainer) -> VideoStream:
-    streams = [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
-    if not streams:
+def stream_numbers(container: InputContainer) -> tuple[int, ...]:
+    """The video streams that can be decoded, largest first. They count from 0, as in FFmpeg's `0:v:1`."""
+    streams = container.streams.video
+    moving = [number for number, stream in enumerate(streams) if not stream.disposition & Disposition.attached_pic]
+    if not moving:
         raise VideoError("no video stream" + (", only audio" if container.streams.audio else ""))
-    streams = [stream for stream in streams if stream.codec_context]
-    if not streams:
+    known = [number for number in moving if streams[number].codec_context]
+    if not known:
         raise VideoError("the video's codec is unknown")
-    stream = max(streams, key=lambda stream: stream.codec_context.width * stream.codec_context.height)
+    return tuple(sorted(known, key=lambda number: -streams[number].width * streams[number].height))
+
+
+def states_no_rate(container: InputContainer, stream: VideoStream) -> bool:
+    """True for a raw stream whose own headers give no frame rate. FFmpeg would call it 25 frames/s."""
+    return format_of(container) in RAW_STREAMS and not stream.codec_context.framerate
+
+
+def _video_stream(container: InputContainer, number: int | None) -> VideoStream:
+    numbers = stream_numbers(container)
+    if number is not None and number not in numbers:
+        listed = " and ".join(map(str, sorted(numbers)))
+        raise VideoError(f"view.stream is {number}, but the file's video streams are numbered {listed}")
+    stream = container.streams.video[numbers[0] if number is None else number]
     check_size(stream.codec_context.width, stream.codec_context.height)
+    if format_of(container) == "mov":  # there, the other streams' bytes are then not even read
+        for other in container.streams:
+            other.discard = Discard.default if other is stream else Discard.all
     stream.codec_context.thread_count = 1  # parallel work comes from processes; threads only cost more per frame
     stream.codec_context.options["max_pixels"] = str(2 * MAX_PIXELS)  # for sizes that the header does not tell
     return stream

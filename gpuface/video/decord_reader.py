@@ -15,7 +15,6 @@ from torch import Tensor
 
 from gpuface.core.errors import VideoError
 from gpuface.video.picture import Picture
-from gpuface.video.reader import Reader
 from gpuface.video.source import Pictures, Source
 from gpuface.video.view import View
 
@@ -58,13 +57,15 @@ class Decord:
             raise _misread(f"it is right only in MP4 and Matroska, and this is {source.format}")
         if reason := source.not_plain(CODECS):
             raise _misread(reason)
+        if len(source.streams) > 1:
+            raise _misread("it has several video streams")
         if self._on_gpu and not source.limited:
             raise _misread("on a GPU it takes full-range luma for limited")
         self._times = self._packet_times()
         next(self.pictures(0, np.inf))
 
     def _packet_times(self) -> np.ndarray:
-        with Reader(self._source.path) as reader:
+        with self._source.new_reader() as reader:
             stamps = np.fromiter((None if p.is_discard else p.pts for p in reader.packets()), np.float64)
         if reader.fault:
             raise _misread(reader.fault.describe(self._source.clock))

@@ -2,7 +2,6 @@
 
 from gpuface.video.clip import TimedPictures, Video, VideoInfo
 from gpuface.video.picture import Picture
-from gpuface.video.reader import Reader
 from gpuface.video.routes import choose
 from gpuface.video.sampling import after_key_frames, find_key_frames, spread
 from gpuface.video.scratch import Scratch
@@ -17,6 +16,7 @@ _scratch = Scratch(MAX_KEPT_BYTES)
 class VideoFile(Video):
     def __init__(self, source: Source, decoder: str, device: str) -> None:
         self.path, self._source = source.path, source
+        self.streams = source.streams
         self._kept: list[tuple[float, Picture]] | None = None
         self._decoder, reason = choose(source, decoder, device)
         width, height = source.display.size
@@ -29,6 +29,8 @@ class VideoFile(Video):
             decoder=self._decoder.name,
             decoder_reason=reason,
             seekable=self._decoder.seekable,
+            guessed_rate=source.guessed_rate,
+            stream=source.stream if len(source.streams) > 1 else None,
         )
 
     def close(self) -> None:
@@ -39,6 +41,12 @@ class VideoFile(Video):
     def damage(self) -> str | None:
         return self._source.damage
 
+    def key_frame_before(self, time_s: float) -> float:
+        return self._source.key_frame_before(time_s)
+
+    def measure_duration(self) -> float:
+        return self._source.measure_duration()
+
     def pictures(self, start_s: float, stop_s: float) -> TimedPictures:
         if self._decoder is self._source and self._kept is not None:
             return ((time_s, picture) for time_s, picture in self._kept if start_s <= time_s < stop_s)
@@ -48,7 +56,7 @@ class VideoFile(Video):
         stated = self.info.frame_count
         kept = self._keep(stated) if stated and stated <= SHORT_FRAMES else None
         if not kept:
-            with Reader(self._source.path) as reader:
+            with self._source.new_reader() as reader:
                 keys = find_key_frames(self._source, reader, count)
             # Reaching frames between key frames decodes most of the clip, so keep it for the pass that follows.
             too_few_keys = 2 * len(keys.places) < count

@@ -50,7 +50,7 @@ class Nvdec:
             hwaccel = HWAccel(
                 "cuda", str(self._index), allow_software_fallback=False, options=options, is_hw_owned=True
             )
-            return Reader(self._source.path, hwaccel)
+            return self._source.new_reader(hwaccel)
 
     def _show(self, frame: VideoFrame, stream: VideoStream) -> Picture:
         if (frame.width, frame.height) != self._source.display.stored:

@@ -1,12 +1,14 @@
 """From a path to an open clip."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuface.core.errors import VideoError
-from gpuface.video.clip import Video
+from gpuface.video.clip import Segment, Video, check_fps
+from gpuface.video.container import open_stream, states_no_rate
 from gpuface.video.file import VideoFile
-from gpuface.video.folder import FrameFolder
+from gpuface.video.folder import FrameFolder, JoinedTrip
 from gpuface.video.routes import check_name
 from gpuface.video.source import Source
 
@@ -20,21 +22,50 @@ def open_video(
     device: "str | torch.device" = "cpu",
     fps: float | None = None,
     deblock_b_frames: bool = True,
+    stream: int | None = None,
+    segments: Sequence[Segment] = (),
 ) -> Video:
-    """Open a local file, or a folder of numbered frames at `fps`. Raises VideoError with a line that names the cause.
+    """Opens a local file, a folder of numbered frames, or a folder's `segments` as one trip.
 
-    `decoder` is one of DECODERS. A file keeps its own times whatever `fps` is. PyAV decodes H.264 a sixth faster
-    without `deblock_b_frames`, which changes few pixels, as little is predicted from those frames.
+    Args:
+        path: The file or folder.
+        decoder: One of DECODERS.
+        device: Where a decoder other than PyAV may work.
+        fps: The rate of numbered frames, or of a raw stream that states none. Any other file keeps its own times.
+        deblock_b_frames: False spares PyAV the smoothing of H.264 frames that no other frame is predicted from.
+        stream: Which video stream to read, counting from 0. The default is the largest.
+        segments: The files of a joined trip, in order. Pass a result's `info["segments"]` to get its clock again.
+
+    Raises:
+        VideoError: The clip cannot be read. The message names the cause.
     """
     check_name(decoder)
+    if fps is not None:
+        check_fps(fps)
+
+    def open_file(file: Path, stream: int | None) -> Video:
+        source = Source(file, deblock_b_frames or decoder not in ("auto", "pyav"), fps, stream)
+        try:
+            return VideoFile(source, decoder, str(device))
+        except BaseException:
+            source.close()
+            raise
+
     path = Path(path)
-    if path.is_dir():
-        if fps is None:
-            raise VideoError("a folder of frames holds no times: give its frame rate with --fps, or fps= in Python")
-        return FrameFolder(path, fps)
-    source = Source(path, deblock_b_frames or decoder not in ("auto", "pyav"))
+    if segments:
+        return JoinedTrip(path, segments, open_file, stream)
+    if not path.is_dir():
+        return open_file(path, stream)
+    if fps is None:
+        raise VideoError("a folder of frames holds no times: give its frame rate with --fps, or fps= in Python")
+    return FrameFolder(path, fps)
+
+
+def needs_rate(path: Path) -> bool:
+    """True if the file is a raw stream that states no frame rate."""
     try:
-        return VideoFile(source, decoder, str(device))
-    except BaseException:
-        source.close()
-        raise
+        container, stream = open_stream(path)
+    except VideoError:
+        return False
+    with container:
+        return states_no_rate(container, stream)

@@ -28,9 +28,9 @@ class Fault:
 
 
 class Reader:
-    def __init__(self, path: Path, hwaccel: HWAccel | None = None) -> None:
+    def __init__(self, path: Path, hwaccel: HWAccel | None = None, stream: int | None = None) -> None:
         self.path = path
-        self.container, self.stream = open_stream(path, hwaccel)
+        self.container, self.stream = open_stream(path, hwaccel, stream)
         self.codec = self.stream.codec_context
         self.codec.copy_opaque = True
         self.format = format_of(self.container)
@@ -51,7 +51,9 @@ class Reader:
         self.soundness.lose_next()
 
     def seek(self, stamp: float) -> bool:
-        """Go to a key frame at or before `stamp`, as far as the container knows."""
+        """Go to a key frame at or before `stamp`, as far as the container knows, and forget all that was read."""
+        self.soundness, self.fault = Soundness(), None
+        self.codec.flush_buffers()
         try:
             self.container.seek(int(stamp), stream=self.stream)
         except av.FFmpegError:

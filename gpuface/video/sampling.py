@@ -50,7 +50,7 @@ def after_key_frames(source: Source, keys: KeyFrames, count: int) -> Iterator[tu
     each = 1 if 2 * len(keys.places) >= count else count // max(1, len(keys.places))
     stride = max(1, min(round(MAX_STRIDE_S * source.fps), keys.clip_frames // count))
     last_s = -math.inf
-    with Reader(source.path) as reader:
+    with source.new_reader() as reader:
         for number, packets in _runs(source, reader, keys.places):
             reader.codec.flush_buffers()
             if each > 1:

@@ -3,24 +3,36 @@
 import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import av
 from av import Packet, VideoFrame
+from av.codec.hwaccel import HWAccel
 
 from gpuface.core.errors import VideoError
-from gpuface.video.clock import REORDER_FRAMES, Clock
-from gpuface.video.container import has_whole_index, missing_bytes
+from gpuface.video.clock import DEFAULT_FPS, REORDER_FRAMES, Clock
+from gpuface.video.container import has_whole_index, missing_bytes, states_no_rate, stream_numbers
 from gpuface.video.picture import Display, Picture, is_limited
 from gpuface.video.reader import Reader
 
 PROBE_PACKETS = 32
+MIN_SEEK_S = 2.0  # a shorter way ahead is decoded, as a seek would go back to a key frame
 MAX_KEY_GAP_S = 120  # with key frames farther apart, a part would mostly decode what other parts do
 
 Stamped = Iterator[tuple[float, VideoFrame]]
 Pictures = Generator[tuple[float, Picture], None, None]
+
+
+class _Pass(NamedTuple):
+    """A reader on its way through the file."""
+
+    reader: Reader
+    frames: Stamped  # the sound ones still to come
+    from_s: float  # none of this time or later has been taken
 
 
 class Source:
@@ -28,24 +40,29 @@ class Source:
 
     name = "pyav"
 
-    def __init__(self, path: Path, deblock_b_frames: bool = True) -> None:
-        self.path = path
+    def __init__(
+        self, path: Path, deblock_b_frames: bool = True, fps: float | None = None, stream: int | None = None
+    ) -> None:
+        """`fps` is used only if the file states no rate. `stream` counts its video streams from 0."""
+        self.path, self.stream = path, stream
         self._deblock_b_frames = deblock_b_frames
-        self._first: Reader | None = self._new_reader()  # paused after that frame, for the first pass to go on with
+        reader = self.new_reader()
         try:
-            self._inspect(self._first)
+            # Each pass is kept for the next, as opening a long file costs as much as decoding a few seconds of it.
+            self._paused: _Pass | None = self._inspect(reader, fps)
         except BaseException:
-            self.close()
+            reader.container.close()
             raise
 
-    def _new_reader(self) -> Reader:
-        reader = Reader(self.path)
+    def new_reader(self, hwaccel: HWAccel | None = None) -> Reader:
+        reader = Reader(self.path, hwaccel, self.stream)
         if not self._deblock_b_frames and reader.codec.name == "h264":
-            reader.codec.options["skip_loop_filter"] = "bidir"
+            reader.codec.options["skip_loop_filter"] = "noref"  # no other frame is predicted from these
         return reader
 
-    def _inspect(self, reader: Reader) -> None:
+    def _inspect(self, reader: Reader, given_fps: float | None) -> _Pass:
         stream, container = reader.stream, reader.container
+        self.streams, self.stream = stream_numbers(container), container.streams.video.index(stream)
         missing = missing_bytes(self.path, container, stream)
         self.format, self.codec = reader.format, reader.codec.codec.canonical_name
         self.damage = f"the file is cut short: at least {missing:,} bytes are missing" if missing > 0 else None
@@ -55,6 +72,10 @@ class Source:
         rates = [float(rate) for rate in (stream.guessed_rate, stream.average_rate) if rate and rate > 0]
         ticks_per_s = float(1 / stream.time_base) if stream.time_base else float(av.time_base)
         self.clock = Clock.measure([packet.pts for packet in probed], ticks_per_s, rates, reader.codec.has_b_frames)
+        has_no_rate = states_no_rate(container, stream)
+        self.guessed_rate = has_no_rate and given_fps is None
+        if has_no_rate:
+            self.clock = Clock(ticks_per_s, given_fps or DEFAULT_FPS, counted=True)
         stores_no_times = self.format in ("avi", "asf")
         if stores_no_times and reader.codec.codec.reorder:
             self.clock = replace(self.clock, scrambled=True)
@@ -66,7 +87,6 @@ class Source:
         first = next(stamped, None)
         if first is None:
             raise VideoError("no frame can be decoded" + (f": {self.damage}" if self.damage else ""))
-        self._rest = chain([first], stamped)
         self.clock = replace(self.clock, origin=first[0])
         self.display = Display.of(stream, first[1])
         self.pixel_format, self.colorspace = first[1].format.name, first[1].colorspace
@@ -78,6 +98,7 @@ class Source:
             if self.format == "mov" and stream.average_rate:  # from every frame's time, so right for a variable rate
                 self.fps = float(stream.average_rate)
         self.seekable = not missing and not self.clock.counted and self._is_indexed(reader)
+        return _Pass(reader, reader.soundness.sound_only(chain([first], stamped)), 0)
 
     def _is_indexed(self, reader: Reader) -> bool:
         """MPEG streams have no index and their clock may restart anywhere, so a time does not name one frame."""
@@ -103,9 +124,21 @@ class Source:
         return self.damage
 
     def close(self) -> None:
-        if self._first:
-            self._first.container.close()
-        self._first, self._rest = None, chain()
+        self._pause(None)
+
+    def measure_duration(self) -> float:
+        """In seconds. Only MP4 and an intact AVI state the video's own length; elsewhere the packets are timed."""
+        if self.duration_s and (self.format == "mov" or (self.format == "avi" and self.seekable)):
+            return self.duration_s
+        with self.new_reader() as reader:
+            stamped = replace(self.clock, scrambled=True).stamp(reader.packets(), on_jump=lambda _: None)
+            return self.clock.seconds(max(stamp for stamp, _ in stamped)) + 1 / self.clock.fps
+
+    def key_frame_before(self, time_s: float) -> float:
+        if not self.seekable:
+            return time_s
+        self._paused = self._start(time_s, None)
+        return self._paused.from_s
 
     def pictures(self, start_s: float = 0.0, stop_s: float = math.inf) -> Pictures:
         return self.read(start_s, stop_s, None, self.display.show)
@@ -114,42 +147,56 @@ class Source:
         self, start_s: float, stop_s: float, new_reader: Callable[[], Reader] | None, show: Callable[..., Picture]
     ) -> Pictures:
         """Sound frames with start_s <= time < stop_s, each through `show(frame, stream)`."""
-        reader, stamped = self._start(start_s, new_reader)
-        with reader:
-            for stamp, frame in reader.soundness.sound_only(stamped):
+        reader, frames, from_s = self._start(start_s, new_reader)
+        with ExitStack() as closing:
+            closing.enter_context(reader)
+            for stamp, frame in frames:
                 self._report(reader)
                 time_s = self.clock.seconds(stamp)
                 if time_s >= stop_s:
+                    if not new_reader:
+                        closing.pop_all()
+                        self._pause(_Pass(reader, chain([(stamp, frame)], frames), max(from_s, stop_s)))
                     return
                 if time_s >= start_s:
                     yield time_s, show(frame, reader.stream)
             self._report(reader)
 
+    def _pause(self, paused: _Pass | None) -> None:
+        if self._paused:
+            self._paused.reader.container.close()
+        self._paused = paused
+
     def _report(self, reader: Reader) -> None:
         if reader.fault and not self.damage:
             self.damage = reader.fault.describe(self.clock)
 
-    def _start(self, start_s: float, new_reader: Callable[[], Reader] | None) -> tuple[Reader, Stamped]:
+    def _start(self, start_s: float, new_reader: Callable[[], Reader] | None) -> _Pass:
         """A pass that is in step with one from the first frame by the time it reaches `start_s`."""
+        paused = None
+        if not new_reader:
+            paused, self._paused = self._paused, None
+        if paused and 0 <= max(start_s, 0) - paused.from_s < (MIN_SEEK_S if self.seekable else math.inf):
+            return paused
+        open_reader = new_reader or self.new_reader
+        reader = paused.reader if paused else None
         lead_s = (2 * REORDER_FRAMES if self.clock.scrambled else 2) / self.clock.fps
         target_s, back_s = start_s - lead_s, 1.0
         while self.seekable and 0 < target_s < math.inf:
-            reader = (new_reader or self._new_reader)()
+            reader = reader or open_reader()
             if reader.seek(self.clock.origin + target_s * self.clock.ticks_per_s):
                 stamped = self._stamped(reader, reader.packets())
                 first = next(stamped, None)
                 # An open GOP's leading frames need the GOP before, and so does a damaged key frame.
                 whole = first and first[1].key_frame and not first[1].is_corrupt
-                if first and whole and self.clock.seconds(first[0]) <= start_s - lead_s:
+                if first and whole and (in_step_s := self.clock.seconds(first[0]) + lead_s) <= start_s:
                     reader.fault = None  # so far only what the seek cut off, or what belongs to an earlier part
-                    return reader, chain([first], stamped)
-            reader.container.close()
+                    return _Pass(reader, reader.soundness.sound_only(chain([first], stamped)), in_step_s)
             target_s, back_s = target_s - back_s, 2 * back_s
-        if self._first and not new_reader:
-            paused, self._first, self._rest = (self._first, self._rest), None, chain()
-            return paused
-        reader = (new_reader or self._new_reader)()
-        return reader, self._stamped(reader, reader.packets())
+        if reader:
+            reader.container.close()
+        reader = open_reader()
+        return _Pass(reader, reader.soundness.sound_only(self._stamped(reader, reader.packets())), 0)
 
     def _stamped(self, reader: Reader, packets: Iterable[Packet]) -> Stamped:
         def on_jump(stamp: float) -> None:
