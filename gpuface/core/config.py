@@ -17,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from gpuface.core.coding_settings import CodingNames
 from gpuface.core.errors import GpufaceError
 from gpuface.core.event_settings import EventSettings
 from gpuface.core.release import CONFIGS, FORMAT_VERSION, MODEL, VERSION
@@ -98,6 +99,7 @@ class Config(Section):
     head: HeadSettings
     face: FaceSettings
     events: EventSettings = EventSettings()
+    coding: CodingNames = Field({}, exclude=True)  # it changes no result
 
     def __init__(self, source: str | Path = "default", /, **changes: Any) -> None:
         try:
