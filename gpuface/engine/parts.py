@@ -1,14 +1,24 @@
-"""A clip cut into parts that workers can analyse side by side. Importing this does not import torch."""
+"""The parts of a clip that are analysed: all of it, cut up for several workers, or only some spans and a sample.
+
+Importing this does not import torch.
+"""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from gpuface.core.columns import Columns
-from gpuface.video import VideoInfo, window_seconds
+from gpuface.video import Video, VideoInfo, window_seconds
+
+MARGIN_S = 1.0  # of overlap on each side of a window
+
+# Outside the spans, short bursts of frames tell what is usual for the driver.
+BURSTS = 100
+BURST_S = 1.0
+MIN_BURST_EVERY_S = 5.0
 
 
 @dataclass(frozen=True)
@@ -17,15 +27,21 @@ class Part:
 
     start_s: float = 0.0
     stop_s: float = math.inf
+    calibration_only: bool = False
+
+    @property
+    def margin_s(self) -> float:
+        """The video on each side that is read too. It would treble the cost of a burst."""
+        return 0.0 if self.calibration_only else MARGIN_S
 
 
 WHOLE_CLIP = Part()
 
 
 def plan_parts(info: VideoInfo, shares: int) -> list[Part]:
-    """Each part is one of so many `shares` of what is left. As they dwindle, all workers end at about the same time.
+    """Cuts a whole clip. Each part is one of so many `shares` of what is left, so all workers end at about one time.
 
-    They end where windows do, so their rows are the whole clip's.
+    The parts end where windows do, so their rows are the whole clip's.
     """
     if not info.seekable or not info.duration_s:
         return [WHOLE_CLIP]
@@ -36,6 +52,28 @@ def plan_parts(info: VideoInfo, shares: int) -> list[Part]:
         cuts.append(done * window_s)
     # The duration is only an estimate, so the last part runs to whatever end there is.
     return [Part(start_s, stop_s) for start_s, stop_s in pairwise([0.0, *cuts, math.inf])]
+
+
+def plan_spans(spans: Sequence[Sequence[float]], duration_s: float) -> list[Part]:
+    """The spans, which are sorted and apart, and between them the slots that each give a burst for calibration."""
+    every_s = max(duration_s / BURSTS, MIN_BURST_EVERY_S)
+    parts, gap_start_s = [], 0.0
+    for start_s, stop_s in [*spans, (math.inf, math.inf)]:
+        gap_stop_s = min(start_s - MARGIN_S, duration_s)
+        slots = max(round((gap_stop_s - gap_start_s) / every_s), 0)
+        edges = np.linspace(gap_start_s, gap_stop_s, slots + 1).tolist()
+        parts += [Part(*slot, calibration_only=True) for slot in pairwise(edges)]
+        if start_s >= duration_s:
+            break
+        parts.append(Part(start_s, stop_s))
+        gap_start_s = stop_s + MARGIN_S
+    return parts or [Part(0, duration_s, calibration_only=True)]
+
+
+def burst_in(slot: Part, video: Video) -> Part:
+    """A burst near the slot's middle. It starts at a key frame if it can, so that nothing else is decoded."""
+    start_s = max(video.key_frame_before((slot.start_s + slot.stop_s) / 2), slot.start_s)
+    return Part(start_s, min(start_s + BURST_S, slot.stop_s), calibration_only=True)
 
 
 def numbered(chunks: Iterable[Columns]) -> Iterator[Columns]:
