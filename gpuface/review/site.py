@@ -180,7 +180,7 @@ def write_review(
     return site.index, sum(clip.stored.has_results and clip.picture.path is None for clip in site.clips)
 
 
-def refresh_review(folder: Path) -> None:
+def refresh_review(folder: Path, changed: Sequence[str] | None = None) -> None:
     """Bring a folder's page up to date with its results, if it has one. This draws no overlay."""
     site = Site(ResultFolder(folder))
     if site.index.exists() and _is_ours(site.index):
