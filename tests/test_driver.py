@@ -2,6 +2,7 @@
 
 import json
 
+import av
 import cv2
 import numpy as np
 import pytest
@@ -177,3 +178,18 @@ def test_real_drivers_spliced_with_an_empty_stretch(analyzer, shared):
     assert near(found[:400], centres(analyzer.frames(parts[0]).to_pandas())).all()
     assert found.head_x[400:750].isna().all()
     assert near(found[750:], centres(analyzer.frames(parts[2]).to_pandas())).all()
+
+
+@pytest.mark.parametrize(("first", "named", "stream"), [("road", None, 1), ("cabin", None, 0), ("road", 0, 0)])
+def test_the_largest_video_stream_that_shows_the_driver_is_analysed(demo_frames, tmp_path, first, named, stream):
+    small = demo_frames[:20, 40:280, 120:380].numpy()
+    large = demo_frames[:20].numpy() if first == "cabin" else cabin(20)
+    with av.open(str(tmp_path / "two.mp4"), "w") as file:
+        tracks = [file.add_stream("mpeg4", 15, width=w, height=h) for _, h, w in (large.shape, small.shape)]
+        for track, frames in zip(tracks, (large, small), strict=True):
+            for frame in frames:
+                file.mux(track.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "gray")))
+            file.mux(track.encode())
+    table = configured(view={"stream": named}).video(tmp_path / "two.mp4")
+    assert json.loads(table.schema.metadata[b"gpuface"])["video"]["stream"] == stream
+    assert table["yaw"].null_count == (0 if named is None else 20)

@@ -1,8 +1,10 @@
 """The route from a clip to the rows of its frame table: open it, survey it, then follow the driver window by window."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,37 +12,45 @@ import numpy as np
 import torch
 
 from gpuface.core import cuda
+from gpuface.core.activities import EMBEDDING
 from gpuface.core.columns import Columns
 from gpuface.core.config import Config, load_config, provenance
 from gpuface.core.errors import VideoError
 from gpuface.core.model import load_model
+from gpuface.engine.activities import ActivityWatcher
 from gpuface.engine.follow import Follower, follow_thinned
 from gpuface.engine.link import Server
 from gpuface.engine.locate import Followed, Steps
-from gpuface.engine.parts import WHOLE_CLIP, Part, numbered
+from gpuface.engine.parts import MARGIN_S, WHOLE_CLIP, Part, numbered
 from gpuface.engine.rows import close_up_view, frame_columns, head_boxes, read_parts
 from gpuface.engine.selfcheck import stage_2_runner, tune_for_cpu
 from gpuface.engine.stills import boxed, still_columns, with_largest_face
-from gpuface.engine.survey import Survey, survey
+from gpuface.engine.survey import Survey, survey, with_driver
 from gpuface.face.networks.lids import shut_in_frames
 from gpuface.face.stage import FaceStage, Runner
 from gpuface.head.detect import Detector
 from gpuface.head.frozen import frozen_frames
-from gpuface.video import Video, Window, open_video, windows
+from gpuface.video import Segment, Video, Window, open_video, windows
 
-MARGIN_S = 1.0  # of overlap on each side of a window
 CPU = torch.device("cpu")
 
 
 class Engine:
     """Holds the model on one device. `config` is a shipped config's name or a TOML file."""
 
-    def __init__(self, config: str | Path | Config = "default", device: str | torch.device | Server = "auto") -> None:
+    def __init__(
+        self,
+        config: str | Path | Config = "default",
+        device: str | torch.device | Server = "auto",
+        activities: bool = False,
+    ) -> None:
         self.config = load_config(config)
         model = load_model(self.config.model_path)
         self.model_hash = model.hash
 
-        runner = stage_2_runner(model, self.config, device)
+        runner = stage_2_runner(model, self.config, device, activities)
+        self.watcher = ActivityWatcher(self.config, runner) if activities else None
+        self._activity_model = {"activity_model_hash": self.watcher.model_hash} if self.watcher else {}
         self.stage = FaceStage(self.config.face, runner)
         # With a server, this process never touches a GPU.
         self.device = runner.device if isinstance(runner, Runner) else CPU
@@ -76,8 +86,28 @@ class Engine:
 
     # The route from a clip to its table: open, survey, then the rows of each part.
 
-    def open(self, path: str | Path, decoder: str = "auto", fps: float | None = None) -> Video:
-        return open_video(path, decoder, self.device, fps, self.config.deblock_b_frames)
+    @torch.inference_mode()
+    def open(
+        self,
+        path: str | Path,
+        decoder: str = "auto",
+        fps: float | None = None,
+        stream: int | None = None,
+        segments: Sequence[Segment] = (),
+    ) -> Video:
+        """Opens the video stream that is named here or in the config, or else the one that shows the driver."""
+        named = self.config.view.stream if stream is None else stream
+        opener = partial(open_video, path, decoder, self.device, fps, self.config.deblock_b_frames, segments=segments)
+        largest = opener(stream=named)
+        if named is not None or len(largest.streams) == 1:
+            return largest
+        with ExitStack() as stack:
+            videos = [stack.enter_context(largest)]
+            for other in largest.streams[1:]:
+                with suppress(VideoError):  # such as a thumbnail track in a codec that cannot be read
+                    videos.append(stack.enter_context(opener(stream=other)))
+            chosen = with_driver(videos, self.config, self.detector, self.stage)
+        return opener(stream=chosen.info.stream)
 
     @torch.inference_mode()
     def survey(self, video: Video) -> Survey:
@@ -87,7 +117,7 @@ class Engine:
     def rows(self, video: Video, survey: Survey, part: Part = WHOLE_CLIP) -> Iterator[Columns]:
         """Each window's rows, without `frame`. They depend on the survey and that window's frames alone."""
         view, close_up = survey.view, close_up_view(survey)
-        for window in windows(video, view, self.device, MARGIN_S, part.start_s, part.stop_s, close_up):
+        for window in windows(video, view, self.device, part.margin_s, part.start_s, part.stop_s, close_up):
             with cuda.working_on(self.device):
                 followed = self._follow(window, survey, video.info.fps)
             frozen = frozen_frames(window.pixels, window.times, followed.heads)[window.core]
@@ -96,26 +126,35 @@ class Engine:
             times = window.times[window.core]
             parts = shut_in_frames(parts, followed.faces.pitch, times)
             columns = frame_columns(followed, parts, view, self.config.face.refine)
-            yield {"time_s": times} | columns | {"frozen": frozen}
+            columns = {"time_s": times} | columns | {"frozen": frozen}
+            if self.watcher and part.calibration_only:
+                columns[EMBEDDING] = np.zeros((len(times), self.watcher.width), np.int8)
+            elif self.watcher:
+                seats = survey.seating.around(times)[1][: len(times)]
+                columns[EMBEDDING] = self.watcher.in_window(window.pixels[window.core], times, followed.heads, seats)
+            yield columns
 
     def provenance(self) -> dict[str, Any]:
-        return provenance(self.config, self.model_hash) | {"device": self._device_name}
+        return provenance(self.config, self.model_hash) | {"device": self._device_name} | self._activity_model
 
     def describe(self, video: Video, survey: Survey) -> dict[str, Any]:
         """What a table's provenance says of its clip."""
         who = {"second_person": survey.seating.second_person, "region_named": self.config.head.region is not None}
-        return asdict(video.info) | {"view": survey.describe() | who}
+        return asdict(video.info) | {"view": survey.describe() | who} | self._activity_model
 
     def is_sound(self) -> bool:
         """False after a CUDA fault in this process, which then has to end."""
         return cuda.is_sound(self.device)
 
     @torch.inference_mode()
-    def head_steps(self, path: str | Path, fps: float | None = None) -> dict[str, np.ndarray]:
-        """The boxes left after each step of Stage 1, as rows (K, 5) of frame, x, y, width and height."""
+    def head_steps(self, path: str | Path, **opening: Any) -> dict[str, np.ndarray]:
+        """The boxes left after each step of Stage 1, as rows (K, 5) of frame, x, y, width and height.
+
+        The keywords are those of `open`.
+        """
         boxes: dict[str, list[np.ndarray]] = {step: [] for step in Steps._fields}
         frames_done = 0
-        with self.open(path, fps=fps) as video:
+        with self.open(path, **opening) as video:
             survey = self.survey(video)
             for window in windows(video, survey.view, self.device, MARGIN_S):
                 _, steps = self._follower(window).find(window, survey)

@@ -6,10 +6,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from gpuface.core.config import load_config
 from gpuface.core.errors import GpufaceError, VideoError
 from gpuface.core.files import atomic_path
-from gpuface.video.opening import open_video
-from gpuface.video.view import View
+from gpuface.video import View, open_video
 
 VIEW_COLOUR, SEAT_COLOUR = (0, 200, 255), (255, 200, 0)  # BGR: amber and light blue
 PANEL_HEIGHT = 540
@@ -25,15 +25,18 @@ def write_preview(clip: Path, output: Path, config: str, time_s: float, fps: flo
         raise GpufaceError(f"the preview is a PNG, but the output is named {output}")
     if output.exists() and not (output.is_file() and SIGNATURE in output.read_bytes()):
         raise GpufaceError(f"{output} exists and is not a preview; choose another name with -o")
+    settings = load_config(config)
     try:
-        with open_video(clip, "pyav", fps=fps) as video:
+        open_video(clip, "pyav", fps=fps).close()  # so that a mistake is named before torch loads
+
+        from gpuface.engine.pipeline import Engine
+
+        engine = Engine(settings, "cpu")
+        with engine.open(clip, "pyav", fps) as video:
             shown = next(video.frames(start_s=time_s), None)
             if shown is None:
                 raise VideoError(f"no frame at or after {time_s:g} s")
-
-            from gpuface.engine.pipeline import Engine
-
-            survey = Engine(config, "cpu").survey(video)
+            survey = engine.survey(video)
     except VideoError as error:
         raise GpufaceError(f"{clip}: {error}") from None
     view, seats = survey.view, survey.describe()["seats"]
@@ -41,7 +44,8 @@ def write_preview(clip: Path, output: Path, config: str, time_s: float, fps: flo
     with atomic_path(output) as temporary:
         temporary.write_bytes(cv2.imencode(".png", draw(shown[1], shown[0], view, seats))[1].tobytes() + SIGNATURE)
     driver = ", ".join(str([round(value) for value in seat]) for seat in seats) or "nobody found"
-    return f"View: region = {[view.x, view.y, view.width, view.height]}, turn = {view.turn}\nDriver: {driver}"
+    stream = "" if video.info.stream is None else f", stream = {video.info.stream}"
+    return f"View: region = {[view.x, view.y, view.width, view.height]}, turn = {view.turn}{stream}\nDriver: {driver}"
 
 
 def draw(frame: np.ndarray, time_s: float, view: View, seats: Sequence[Sequence[float]]) -> np.ndarray:

@@ -1,6 +1,8 @@
 """A few frames spread over a clip settle its view's turn, place and scale, and where the driver sits."""
 
 import math
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -11,6 +13,7 @@ from torch import Tensor
 
 from gpuface.core.columns import BOX_INTEROCULARS
 from gpuface.core.config import Config
+from gpuface.core.errors import VideoError
 from gpuface.core.types import Heads
 from gpuface.face.stage import FaceStage
 from gpuface.head.cabin import is_motionless
@@ -34,6 +37,7 @@ DENSE_S = 2.5  # between samples, at which another round would find nobody new
 MIN_SIGHTINGS = 4  # of the driver, to end the survey
 MIN_CERTAINTY = 0.06  # likewise; a head rest that Viola-Jones takes for a face has less
 CLOSE_RIVALRY = 0.4  # above this, the chance of the first round's few samples could decide who drives
+SIMILAR_PRESENCE = 0.6  # of the driver in two video streams, which then probably come from one camera
 MAX_BYTES_AT_ONCE = 24 << 20  # of samples
 MIN_INTEROCULAR = 25.0  # pixels; frames are halved as long as this much is left
 ROOM = 3.5  # head sizes kept around the seats
@@ -126,20 +130,41 @@ class Survey:
 
 def survey(video: Video, config: Config, detector: Detector, stage: FaceStage) -> Survey:
     """Samples the clip more and more densely until it is clear who drives. Raises VideoError if two people might."""
+    for round_number, count in enumerate(_sample_counts(video)):
+        found = _survey_samples(video, count, config, detector, stage)
+        is_in_doubt = found.seating.rivalry >= CLOSE_RIVALRY or found.seating.glimpsed_larger
+        if _shows_a_driver(found) and (round_number > 0 or not is_in_doubt):
+            break
+    found.seating.check_is_clear()
+    return _narrowed(found)
+
+
+def with_driver(streams: list[Video], config: Config, detector: Detector, stage: FaceStage) -> Video:
+    """Of a file's video streams, largest first, returns the first that shows a driver about as often as any does."""
+    for count in _sample_counts(streams[0]):
+        presence = np.zeros(len(streams))
+        for number, video in enumerate(streams):
+            with suppress(VideoError):  # the config's view may fit only one of them
+                found = _survey_samples(video, count, config, detector, stage)
+                presence[number] = found.seating.presence
+        if presence.max() * count >= MIN_SIGHTINGS:
+            break
+    return streams[int(np.argmax(presence >= SIMILAR_PRESENCE * presence.max()))]
+
+
+def _sample_counts(video: Video) -> Iterator[int]:
+    """Yields the number of frames to look at in each round."""
     duration_s = video.info.duration_s or math.inf
     count = int(np.clip(duration_s / SAMPLE_EVERY_S, MIN_SAMPLES, MAX_SAMPLES))
     for round_number in range(MAX_ROUNDS):
-        found = _survey_samples(video, count, config, detector, stage)
-        is_seen = found.seating.sightings >= MIN_SIGHTINGS and found.seating.certainty > MIN_CERTAINTY
-        if round_number == 0:
-            is_done = is_seen and found.seating.rivalry < CLOSE_RIVALRY and not found.seating.glimpsed_larger
-        else:
-            is_done = is_seen or duration_s / count <= DENSE_S
-        if is_done or count >= (video.info.frame_count or math.inf):
-            break
+        yield count
+        if count >= (video.info.frame_count or math.inf) or (round_number > 0 and duration_s / count <= DENSE_S):
+            return
         count *= MORE_SAMPLES
-    found.seating.check_is_clear()
-    return _narrowed(found)
+
+
+def _shows_a_driver(found: Survey) -> bool:
+    return found.seating.sightings >= MIN_SIGHTINGS and found.seating.certainty > MIN_CERTAINTY
 
 
 def _survey_samples(video: Video, count: int, config: Config, detector: Detector, stage: FaceStage) -> Survey:

@@ -166,6 +166,7 @@ class Seating:
     middle_x: float  # parts the halves of the picture
     driver: Person | None = None
     passengers: tuple[Person, ...] = ()
+    presence: float = 0  # the share of the frames in which the driver showed
     rivalry: float = 0  # the next most prominent person's share of the driver's prominence
     glimpsed_larger: bool = False  # a face much larger than the driver's showed, but too seldom to count
     second_person: bool = False  # another large face shows in most of the frames
@@ -185,7 +186,8 @@ class Seating:
         glimpsed = [person.places[0].size for person in people if len(person.times) < min_sightings]
         glimpsed_larger = MIN_SIZE_RATIO * max(glimpsed, default=0) > driver.places[0].size
         second_person = bool(_has_company(driver, people, frame_times))
-        return type(self)(self.middle_x, driver, tuple(others), rivalry, glimpsed_larger, second_person)
+        presence = len(driver.times) / len(frame_times)
+        return type(self)(self.middle_x, driver, tuple(others), presence, rivalry, glimpsed_larger, second_person)
 
     @property
     def sightings(self) -> int:
