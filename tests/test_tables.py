@@ -40,7 +40,7 @@ def test_other_tools_see_nulls_and_names_and_provenance_is_kept(tmp_path, kind):
     assert list(table.head_source) == ["none", "detected", "tracked"]
     assert list(table.yaw.isna()) == [True, False, False]
     stored = read_provenance(path)
-    assert (stored["format_version"], stored["model_hash"]) == (2, "abc")
+    assert (stored["format_version"], stored["model_hash"]) == (3, "abc")
     assert stored["config"] == load_config("fast").model_dump(mode="json")
     assert list(read_frames(path, ["yaw"])) == ["yaw"]
     with pytest.raises(GpufaceError, match="pitch"):
@@ -55,7 +55,7 @@ def test_an_image_named_like_a_formula_stays_text_in_csv(tmp_path):
 
 def test_newer_damaged_and_misnamed_tables_get_a_clear_error(tmp_path):
     path, columns = tmp_path / "t.parquet", columns_of(np.zeros(2, np.float32))
-    write_table(path, columns, {"format_version": 3})
+    write_table(path, columns, {"format_version": 4})
     with pytest.raises(GpufaceError, match="upgrade gpuface"):
         read_frames(path)
     path.write_bytes(path.read_bytes()[:100])

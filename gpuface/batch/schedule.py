@@ -13,10 +13,10 @@ from gpuface.batch.tasks import (
     CutIntoParts,
     Failed,
     FindEvents,
-    Job,
     Join,
     Message,
     PartRows,
+    Setup,
     Task,
     WorkerPool,
     Written,
@@ -24,10 +24,36 @@ from gpuface.batch.tasks import (
 from gpuface.core.errors import GpufaceError
 from gpuface.store.ledger import Claim, Ledger
 from gpuface.store.locks import BusyError
-from gpuface.store.recipe import VideoIdentity
+from gpuface.store.recipe import Job, VideoIdentity
+from gpuface.store.summary import write_summary
 
 RECHECK_S = 0.5
 TASKS_PER_WORKER = 2  # at least, that the work left is cut into
+
+
+def run_clips(
+    folder: Path, sources: list[VideoIdentity], all_paths: set[str], setup: Setup, pool: WorkerPool, reporter: Reporter
+) -> None:
+    """Bring these clips' results up to date, and then summary.csv. `all_paths` include those of other shards."""
+    ledger = Ledger(folder, setup.recipe, sources, all_paths)
+    unfinished = []
+    for source in sources:
+        if ledger.is_finished(source):
+            reporter.skipped()
+        else:
+            unfinished.append(source)
+    pool.expect(sum(source.stamp is not None for source in unfinished))
+    reporter.report.moved = ledger.moved
+    try:
+        if unfinished:
+            pool.configure(setup)
+        Scheduler(pool, ledger, reporter).run(unfinished)
+    finally:
+        try:
+            write_summary(folder)
+        except OSError as error:
+            reason = f"cannot write the summary: {Failed.because(error).reason}"
+            reporter.report.stopped = reporter.report.stopped or reason
 
 
 @dataclass
@@ -104,6 +130,8 @@ class Scheduler:
             self._reporter.skipped(source.size)
             return
         job = Job(claim.place.name, Path(source.path), source.fps, claim.draft, claim.settings, claim.work.corrections)
+        job = replace(job, segments=tuple(job.source / name for name in source.segments), spans=source.spans)
+        job = replace(job, earlier_table=claim.table, earlier_info=claim.old.info)
         self._open[job.name] = _OpenClip(claim)
         self._reporter.began(job.name, source.size)
         self._queue.append(FindEvents(job, claim.table) if claim.table else AnalyseClip(job, self._shares(source)))

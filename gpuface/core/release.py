@@ -4,16 +4,14 @@ from pathlib import Path
 
 from gpuface.core.errors import GpufaceError
 
-VERSION = "0.2.0"
-
+VERSION = "0.3.0"
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 ASSETS = Path(__file__).parents[1] / "assets"
 MODEL = ASSETS / "model.safetensors"
 DEMO_CLIP = ASSETS / "demo.mp4"
 
-
-FORMAT_VERSION = 2  # of the result tables; 1 lacks the gaze columns and `frozen`
+FORMAT_VERSION = 3  # of the result tables; 2 lacks the eye evidence, and 1 also the gaze and `frozen`
 PROVENANCE_SUFFIX = ".json"  # added to the name of a CSV table, which has no place for metadata
 
 

@@ -12,7 +12,7 @@ from gpuface.core.files import short_hash
 from gpuface.store import layout
 from gpuface.store.layout import Extra
 from gpuface.store.place import Place
-from gpuface.store.stamps import stamp_of
+from gpuface.store.stamps import sample_id_in, stamp_of
 from gpuface.store.status import FAILED, UNFINISHED, Status
 from gpuface.store.trip import read_trip
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from gpuface.core.columns import Columns
     from gpuface.core.event_settings import EventSettings
     from gpuface.store.choices import Choices
+    from gpuface.video import Video
 
 CHANGED = "this is not the video that was analysed: run it again"
 
@@ -36,7 +37,9 @@ class StoredClip:
         self.record = record
         self.base = place.path("")  # what the paths of its files begin with
         self.name = place.name.encode(errors="backslashreplace").decode()  # as "a/trip.mp4", and fit for a UTF-8 file
+        self.folder = place.folder
         self.source = Path(record.source)
+        self.segments = tuple(self.source / part["file"] for part in record.info.get("segments") or ())
         self.frames_fps = record.fps  # of a folder of frames
         self.content_id = record.content_id or short_hash(place.name)
 
@@ -69,6 +72,46 @@ class StoredClip:
         from gpuface.store.tables import read_frames
 
         return read_frames(self.table, names, optional)
+
+    def signals(self) -> "Columns":
+        """The columns that events are found from, with the embeddings if there are any."""
+        from gpuface.store.findings import read_signals
+
+        return read_signals(self.table, self.embeddings)
+
+    @property
+    def embeddings(self) -> Path | None:
+        path = self.path(layout.EMBEDDINGS)
+        return path if layout.EMBEDDINGS in self.record.outputs and path.exists() else None
+
+    @property
+    def former_ids(self) -> list[str]:
+        """The content id that releases before 0.3 gave this video, if it differs."""
+        return list({sample_id_in(self.content_id)} - {self.content_id})
+
+    @property
+    def video_files(self) -> list[tuple[Path, float]]:
+        """Each file that a player can open, with its start on the clip's clock. A folder of frames has none."""
+        if self.segments:
+            return [(self.source / part["file"], part["start_s"]) for part in self.info["segments"]]
+        return [] if self.source.is_dir() else [(self.source, 0.0)]
+
+    def open_video(self) -> "Video":
+        """Open the pictures that were analysed."""
+        from gpuface.video import open_video
+
+        stream, segments = self.info.get("stream"), self.info.get("segments") or ()
+        return open_video(self.source, "pyav", fps=self.frames_fps, stream=stream, segments=segments)
+
+    def is_intact(self, suffix: str) -> bool:
+        """Whether that file is there, and as it was written."""
+        return self.place.is_intact(self.record, [suffix])
+
+    def stored_states(self) -> "States | None":
+        from gpuface.store.findings import read_states
+
+        path = self.path(layout.STATES)
+        return read_states(path) if self.has_states and path.exists() else None
 
     def events(self) -> "list[Event]":
         """As stored, by whichever version."""
@@ -121,13 +164,13 @@ class StoredClip:
         from gpuface.store.findings import read_signals
 
         corrections = self.corrections() if corrections is None else corrections
-        return find(read_signals(self.table), self.settings(), corrections)
+        return find(read_signals(self.table), self.settings(), corrections, self.info)
 
     def check_source(self) -> None:
         """Raises if another video has taken its place. A missing one is its reader's to report."""
         if not (self.record.stamp and self.source.exists()):
             return
-        if stamp_of(self.source, self.frames_fps).content_id != self.content_id:
+        if stamp_of(self.source, self.frames_fps, [path.name for path in self.segments]).sample_id != self.content_id:
             raise VideoError(CHANGED)
 
     @contextmanager

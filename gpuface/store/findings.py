@@ -4,11 +4,14 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from gpuface.behaviour.events import Event
 from gpuface.behaviour.findings import Findings, find
 from gpuface.behaviour.signals import OPTIONAL_SIGNALS, SIGNALS
 from gpuface.behaviour.states import States
 from gpuface.behaviour.verdicts import Correction
+from gpuface.core.activities import EMBEDDING, EMBEDDING_FRAME
 from gpuface.core.columns import Columns
 from gpuface.core.event_settings import EventSettings
 from gpuface.core.release import FORMAT_VERSION
@@ -21,9 +24,15 @@ from gpuface.store.trip import write_trip
 EVENT_COLUMNS = ("kind", "start_frame", "end_frame", "start_s", "end_s", "direction", "confidence", "corrected", "zone")
 
 
-def read_signals(table: Path) -> Columns:
-    """The columns of a frame table that events are found from."""
-    return read_frames(table, SIGNALS, OPTIONAL_SIGNALS)
+def read_signals(table: Path, embeddings: Path | None = None) -> Columns:
+    """The columns of a frame table that events are found from, and the embeddings as a sparse table beside them."""
+    signals = read_frames(table, SIGNALS, (*OPTIONAL_SIGNALS, *(["frame"] if embeddings else [])))
+    if embeddings:
+        # They are stored by time, so they outlast a new table whose rows are numbered differently.
+        looks = read_frames(embeddings)
+        _, rows, kept = np.intersect1d(signals["time_s"], looks["time_s"], return_indices=True)
+        signals |= {EMBEDDING_FRAME: signals["frame"][rows], EMBEDDING: looks[EMBEDDING][kept]}
+    return signals
 
 
 def draft_findings(
@@ -31,6 +40,12 @@ def draft_findings(
 ) -> Findings:
     """Write the files of `layout.FINDINGS`."""
     findings = find(signals, settings, corrections)
+    write_findings(draft, findings, settings)
+    return findings
+
+
+def write_findings(draft: Draft, findings: Findings, settings: EventSettings) -> None:
+    """Write the files of `layout.FINDINGS`."""
     write_events(draft.path(layout.EVENTS), findings.events)
     minutes = [(minute, *map(measures.get, findings.trip)) for minute, measures in findings.minutes.items()]
     write_rows(draft.path(layout.MINUTES), [("minute", *findings.trip), *minutes])
@@ -41,7 +56,6 @@ def draft_findings(
         stretches=findings.stretches,
         settings=settings.model_dump(mode="json"),
     )
-    return findings
 
 
 def read_states(path: Path) -> States:

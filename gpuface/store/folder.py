@@ -1,6 +1,7 @@
 """A result folder, as the commands after `run` see it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from gpuface.store import layout
 from gpuface.store.clip import StoredClip
 from gpuface.store.names import ClipIndex
 from gpuface.store.place import places_in
-from gpuface.store.summary import summary_rows
+from gpuface.store.summary import replacing, summary_rows
 
 
 class ResultFolder:
@@ -46,6 +47,35 @@ class ResultFolder:
             return clips
         index = ClipIndex(clips)
         return list(dict.fromkeys(clip for name in names for clip in index.select(name)))
+
+    def each(self, names: Sequence[str] = (), failed: bool = False) -> Iterator[StoredClip]:
+        return iter(self.clips if failed else self.analysed(names))
+
+    @property
+    def count(self) -> int:
+        return sum(clip.has_results for clip in self.clips)
+
+    def summary_row(self, clip: StoredClip) -> dict[str, Any]:
+        return self._rows[clip.name]
+
+    def copy_of(self, clip: StoredClip) -> str:
+        return self.summary_row(clip)["copy_of"]
+
+    def flags(self, clip: StoredClip) -> str:
+        return self.summary_row(clip)["flags"]
+
+    def made_with(self, clip: StoredClip) -> str:
+        return self.summary_row(clip)["made_with"]
+
+    @contextmanager
+    def replacing(self, path: Path) -> Iterator[Path]:
+        with replacing(self.path, path) as temporary:
+            yield temporary
+
+    @cached_property
+    def _rows(self) -> dict[str, dict[str, Any]]:
+        header, *rows = self.summary_rows()
+        return {row[0]: dict(zip(header, row, strict=True)) for row in rows}
 
     def summary_rows(self) -> list[Sequence[Any]]:
         """The header and rows of summary.csv, made from the clips as they are now."""

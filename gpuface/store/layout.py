@@ -10,6 +10,7 @@ MINUTES = ".minutes.csv"
 STATES = ".states.parquet"
 TRIP = ".trip.json"
 FINDINGS = (EVENTS, MINUTES, STATES, TRIP)
+EMBEDDINGS = ".embeddings.parquet"
 CORRECTIONS = ".corrections.csv"
 
 SUMMARY = "summary.csv"

@@ -81,7 +81,7 @@ class Ledger:
     def finish(self, claim: Claim, drafted: Drafted) -> Status:
         """The claim is released unless this raises."""
         assert claim.source.stamp
-        content_id, old = claim.source.stamp.content_id, claim.old
+        content_id, old = claim.source.stamp.sample_id, claim.old
         written = dict(drafted.checksums)
         dropped = set()
         if old.content_id not in (None, content_id):
@@ -116,7 +116,7 @@ class Ledger:
 
     def _look_up(self, source: VideoIdentity) -> tuple[Place, Status | None]:
         """The name that the video has already, or else the first that no other video has."""
-        content_id = source.stamp and source.stamp.content_id
+        content_id = source.stamp and source.stamp.sample_id
         known = sorted(
             self._catalogue.by_source[source.path],
             key=lambda entry: (entry.content_id != content_id, entry.name not in source.names),
@@ -146,7 +146,7 @@ class Ledger:
 
     def _has_table(self, source: VideoIdentity, place: Place, status: Status) -> bool:
         """One that this run would write no differently."""
-        if (status.table, status.stamp) != (self._recipe.table, source.stamp):
+        if status.table != self._recipe.table or not (status.stamp and source.stamp and status.stamp[:3] == source.stamp[:3]):
             return False
         for suffix in layout.table_files(self._recipe.table):
             size, _ = status.outputs.get(suffix) or (None, None)
@@ -168,7 +168,7 @@ class Ledger:
         if old.source:  # else the status is damaged, and cannot say which files are gpuface's
             wanted = (*layout.table_files(self._recipe.table), *layout.FINDINGS)
             place.check_free(suffix for suffix in wanted if suffix not in old.outputs)
-        content_id = source.stamp.content_id
+        content_id = source.stamp.sample_id
         is_own = old.content_id in (None, content_id)  # else the files under this name are another recording's
         has_earlier_run = is_own and bool(old.table or not old.source)
         holders = [_holder(place, old)] if has_earlier_run else self._copies(content_id)
@@ -203,7 +203,7 @@ class Ledger:
         if table is None:
             return old
         assert source.stamp
-        content_id = source.stamp.content_id
+        content_id = source.stamp.sample_id
         return Status(
             status=PARTIAL if table.damage else DONE,
             reason=table.damage or "",

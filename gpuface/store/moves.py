@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from gpuface.core.errors import ForeignFileError, printable
+from gpuface.core.errors import ForeignFileError, VideoError, printable
 from gpuface.store.aside import set_aside, set_aside_replaced
 from gpuface.store.clip import StoredClip
 from gpuface.store.locks import BusyError, locked
 from gpuface.store.place import Place, places_in
 from gpuface.store.recipe import VideoIdentity
-from gpuface.store.stamps import holds
+from gpuface.store.stamps import stamp_of
 from gpuface.store.status import Status
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,10 @@ class Entry:
 
     @cached_property
     def is_still_there(self) -> bool:
-        return holds(self.source, self.fps, self.content_id or "")
+        try:
+            return stamp_of(self.source, self.fps).sample_id == self.content_id
+        except VideoError:
+            return False
 
 
 @dataclass
@@ -48,7 +51,7 @@ class Catalogue:
             if status.arriving:
                 with suppress(BusyError), place.held():  # which completes what a killed command began
                     pass
-            content_id = status.stamp.content_id if status.stamp else None
+            content_id = status.stamp.sample_id if status.stamp else None
             entry = Entry(place.name, status.source, status.fps, content_id, bool(status.table))
             catalogue.by_source[entry.source].append(entry)
             catalogue.by_content[entry.content_id].append(entry)
@@ -82,7 +85,7 @@ def _move_all(folder: Path, moves: dict[str, VideoIdentity]) -> int:
 
 def _keep_one(folder: Path, source: VideoIdentity, entries: list[Entry]) -> None:
     """A video that was moved over another brought its own results. And version 1 could store one video twice."""
-    content_id = source.stamp and source.stamp.content_id
+    content_id = source.stamp and source.stamp.sample_id
     own = [entry for entry in entries if entry.has_results and entry.content_id == content_id]
     if not own:
         return
@@ -102,7 +105,7 @@ def _plan(
     for source in sources:
         if source.stamp is None or not source.size:
             continue
-        content_id = source.stamp.content_id
+        content_id = source.stamp.sample_id
         own = [entry for entry in catalogue.by_source[source.path] if entry.content_id == content_id]
         if any(entry.has_results and entry.name in source.names for entry in own):
             continue
@@ -151,7 +154,7 @@ def _vacate(place: Place, source: VideoIdentity, waiting: dict[str, VideoIdentit
         return True
     if status.source != source.path:
         return False
-    if source.stamp and status.content_id == source.stamp.content_id:
+    if source.stamp and status.content_id == source.stamp.sample_id:
         set_aside(StoredClip(place, status))  # from where the video's other entry takes its corrections
     elif status.table:
         set_aside_replaced(StoredClip(place, status))

@@ -1,10 +1,19 @@
-"""What goes into a run and what comes out of it, in the terms that the result folder keeps."""
+"""What goes into a run and what comes out of it, in the terms that the result folder keeps. Importing this is cheap."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from gpuface.core.files import Checksum
 from gpuface.store.stamps import Stamp
+
+if TYPE_CHECKING:
+    from gpuface.behaviour.verdicts import Correction
+    from gpuface.core.event_settings import EventSettings
+    from gpuface.store.place import Draft
+
+Spans = Sequence[Sequence[float]] | None  # pairs of start and end in seconds; None is the whole clip
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +25,9 @@ class VideoIdentity:
     preferred: int  # the first of `names` that new results may take
     stamp: Stamp | None
     problem: str = ""  # why there is no stamp
-    fps: float | None = None  # of a folder of frames
+    fps: float | None = None  # given by the user, for a video that states no rate
+    segments: tuple[str, ...] = ()  # the files of a joined trip, whose folder is `path`
+    spans: Spans = None  # the time that this run wants analysed
 
     @property
     def size(self) -> int:
@@ -32,10 +43,28 @@ class Recipe:
     """What all clips of a run are analysed with."""
 
     config: dict[str, Any]  # as JSON holds it
-    named_settings: frozenset[str]  # those of its event settings that are no defaults
+    named_settings: frozenset[str]  # the event settings that the config spells out
     model_hash: str
     pose_model_hash: str | None
     table: str  # the frame table's suffix
+    activity_model: str | None = None  # identifies the model that embeds pictures, if the run looks for activities
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a worker needs to know of one clip."""
+
+    name: str
+    source: Path
+    fps: float | None
+    draft: "Draft"
+    settings: "EventSettings"
+    corrections: "list[Correction]"
+    segments: tuple[Path, ...] = ()
+    spans: Spans = None  # those asked for, together with those analysed before
+    earlier_table: Path | None = None  # the stored table, if it is of this video and by this method
+    earlier_embeddings: Path | None = None  # those stored for this video
+    earlier_info: dict[str, Any] = field(default_factory=dict)  # what was stored of the video and its survey
 
 
 @dataclass(frozen=True)
@@ -44,6 +73,8 @@ class TableFacts:
     head_share: float
     damage: str | None
     info: dict[str, Any]  # of the video and its survey
+    content_id: str = ""
+    arithmetic: str = ""  # as the engine names it
 
 
 @dataclass(frozen=True)
@@ -55,5 +86,5 @@ class Drafted:
 
 
 def row_settings(config: dict[str, Any]) -> dict[str, Any]:
-    """Those that a frame table depends on. The model counts by its hash, wherever it lies."""
+    """The settings that a frame table depends on. The model counts by its hash, wherever it lies."""
     return {key: value for key, value in config.items() if key not in ("events", "model")}

@@ -1,7 +1,14 @@
-"""Telling videos apart without reading them whole."""
+"""Telling videos apart.
 
+A stamp is cheap, and can show that two videos differ or that a file is untouched. Only a content id, for which every
+byte is read, shows that two files hold the same video.
+"""
+
+import hashlib
 import stat
 import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,27 +22,60 @@ class Stamp(NamedTuple):
     size: int
     modified_ns: int
     crc: int  # of samples from the start, the middle and the end
+    changed_ns: int = 0  # the inode's change time, which no program can set back; releases before 0.3 did not store it
+    inode: int = 0
 
     @property
-    def content_id(self) -> str:
-        """The same for a video that was moved, copied or touched."""
+    def sample_id(self) -> str:
+        """The same for a video that was moved, copied or touched, and now and then for two different videos."""
         return f"{self.size:x}-{self.crc:08x}"
 
+    def is_unchanged(self, now: "Stamp | None") -> bool:
+        """Whether the file at one path is untouched. Inode numbers are left out, as some mounts make them up."""
+        compared = 4 if self.changed_ns else 3
+        return now is not None and self[:compared] == now[:compared]
 
-def stamp_of(source: str | Path, fps: float | None = None) -> Stamp:
-    """Of a video file, or a folder of frames at `fps`. Raises VideoError if it cannot be read."""
+
+def stamp_of(source: str | Path, fps: float | None = None, segments: Sequence[str] = ()) -> Stamp:
+    """Stamp a video file, a folder of frames, or the named `segments` of a folder.
+
+    A rate that the user gave is part of the stamp, because corrections go by time. Raises VideoError.
+    """
     path = Path(source)
+    with _as_video_error():
+        if path.is_dir() and fps and not segments:
+            return _stamp_of_frames(path, fps)
+        stamps = [_stamp_of_file(path / name) for name in segments or [""]]
+    if not (segments or fps):
+        return stamps[0]
+    crc = zlib.crc32(repr(([stamp.sample_id for stamp in stamps], float(fps or 0))).encode())
+    sizes, modified, _, changed, inodes = zip(*stamps, strict=True)
+    return Stamp(sum(sizes), max(modified), crc, max(changed), inodes[0])
+
+
+def content_id_of(source: str | Path, fps: float | None = None, segments: Sequence[str] = ()) -> str:
+    """Read the whole video, and give its sample id followed by a digest. Raises VideoError."""
+    path, digest = Path(source), hashlib.sha256()
+    sample_id = stamp_of(path, fps, segments).sample_id
+    with _as_video_error():
+        is_frames = path.is_dir() and not segments
+        for part in numbered_frames(path).values() if is_frames else [path / name for name in segments or [""]]:
+            with part.open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
+    return f"{sample_id}-{digest.hexdigest()[:16]}"
+
+
+def sample_id_in(content_id: str) -> str:
+    """Releases before 0.3 used this part as the whole id."""
+    return "-".join(content_id.split("-")[:2])
+
+
+@contextmanager
+def _as_video_error() -> Iterator[None]:
     try:
-        return _stamp_of_frames(path, fps) if fps else _stamp_of_file(path)
+        yield
     except OSError as error:
         raise VideoError(error.strerror) from None
-
-
-def holds(source: str | Path, fps: float | None, content_id: str) -> bool:
-    try:
-        return stamp_of(source, fps).content_id == content_id
-    except VideoError:
-        return False
 
 
 def _stamp_of_file(path: Path) -> Stamp:
@@ -47,15 +87,16 @@ def _stamp_of_file(path: Path) -> Stamp:
         for offset in (0, facts.st_size // 2, max(facts.st_size - SAMPLE_BYTES, 0)):
             file.seek(offset)
             crc = zlib.crc32(file.read(SAMPLE_BYTES), crc)
-    return Stamp(facts.st_size, facts.st_mtime_ns, crc)
+    return Stamp(facts.st_size, facts.st_mtime_ns, crc, facts.st_ctime_ns, facts.st_ino)
 
 
 def _stamp_of_frames(folder: Path, fps: float) -> Stamp:
-    """At another rate they are another video, as corrections go by time."""
     frames = numbered_frames(folder)
     paths = list(frames.values())
     facts = [path.stat() for path in paths]
     sizes = [fact.st_size for fact in facts]
     samples = [_stamp_of_file(paths[index]).crc for index in (0, len(paths) // 2, -1)]
     crc = zlib.crc32(repr((list(frames), sizes, samples, float(fps))).encode())
-    return Stamp(sum(sizes), max(fact.st_mtime_ns for fact in facts), crc)
+    modified_ns = max(fact.st_mtime_ns for fact in facts)
+    changed_ns = max(fact.st_ctime_ns for fact in facts)
+    return Stamp(sum(sizes), modified_ns, crc, changed_ns, facts[0].st_ino)

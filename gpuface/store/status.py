@@ -49,7 +49,7 @@ class Status:
     @property
     def content_id(self) -> str | None:
         """Of the video that the results belong to."""
-        return self.stamp.content_id if self.stamp and self.table else None
+        return self.stamp.sample_id if self.stamp and self.table else None
 
 
 def read_status(path: Path) -> Status | None:

@@ -4,14 +4,14 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from gpuface.core.errors import ForeignFileError
-from gpuface.core.files import Checksum, checksum, keep_if_edited, short_hash
+from gpuface.core.files import Checksum, atomic_path, checksum, keep_if_edited, short_hash
 from gpuface.sheets.sheet import write_rows
 from gpuface.store import layout
 from gpuface.store.clip import StoredClip
@@ -58,6 +58,18 @@ def write_folder_sheet(folder: Path, name: str, rows: Iterable[Sequence[Any]]) -
     finally:
         temporary.unlink(missing_ok=True)
     return written
+
+
+@contextmanager
+def replacing(folder: Path, path: Path) -> Iterator[Path]:
+    versions = folder / layout.PRIVATE_FOLDER / "versions"
+    with atomic_path(path) as temporary:
+        yield temporary
+        written = checksum(temporary)
+        with suppress(OSError):
+            versions.mkdir(parents=True, exist_ok=True)
+            (versions / "-".join(map(str, written))).touch()
+        keep_if_edited(path, lambda found: found in (written, *_versions(folder)))
 
 
 def _versions(folder: Path) -> list[Checksum]:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,6 @@ import pyarrow.parquet as pq
 from gpuface.core.columns import FRAME_COLUMNS, HEAD_SOURCES, Columns
 from gpuface.core.errors import GpufaceError
 from gpuface.core.files import atomic_path
-from gpuface.core.imports import as_if_missing
 from gpuface.core.release import FORMAT_VERSION, PROVENANCE_SUFFIX, check_version
 from gpuface.sheets.sheet import protect_text, restore_text
 
@@ -24,13 +24,16 @@ _CSV_TYPES = dict.fromkeys(FRAME_COLUMNS, pa.float32()) | {
     "head_source": pa.string(),
     "image": pa.string(),
     "frozen": pa.bool_(),
+    "calibration_only": pa.bool_(),
 }
 
 
 def do_without_pandas() -> None:
     """For a process of gpuface's own. Arrow looks for pandas once, at its first array, and takes 0.3 s to import it."""
-    with as_if_missing("pandas"):
+    if "pandas" not in sys.modules:
+        sys.modules["pandas"] = None  # type: ignore[assignment]  # this makes its import fail
         pa.array([])
+        del sys.modules["pandas"]
 
 
 def to_arrow(columns: Columns, metadata: dict[str, Any] | None = None) -> pa.Table:
@@ -160,6 +163,8 @@ def _protected(columns: Columns) -> Columns:
 def _to_array(name: str, values: np.ndarray) -> pa.Array:
     if name == "head_source":
         return pa.DictionaryArray.from_arrays(values, pa.array(HEAD_SOURCES))
+    if values.ndim == 2:
+        return pa.FixedSizeListArray.from_arrays(pa.array(values.ravel()), values.shape[1])
     if values.dtype.kind not in "OUT":
         return pa.array(values, from_pandas=True)  # which is what makes NaN null
     try:
@@ -175,6 +180,8 @@ def _from_array(name: str, column: pa.ChunkedArray) -> np.ndarray:
         for index, source in enumerate(HEAD_SOURCES):
             sources[names == source] = index
         return sources
+    if pa.types.is_fixed_size_list(column.type):
+        return np.array(column.combine_chunks().flatten()).reshape(len(column), column.type.list_size)
     if pa.types.is_null(column.type):
         return np.full(len(column), np.nan, np.float32)
     return np.array(column.to_numpy())  # a copy, as Arrow's memory is read-only

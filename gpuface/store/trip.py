@@ -6,7 +6,7 @@ from typing import Any
 
 from gpuface.core.release import VERSION, check_version
 
-TRIP_VERSION = 2  # also that of the events, minutes and states written with it
+TRIP_VERSION = 3  # also that of the events, minutes and states written with it
 
 
 def write_trip(path: Path, **content: Any) -> None:

@@ -1,0 +1,115 @@
+"""The one route from a frame table, stored or just made, to its states, events and measures."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpuface.behaviour.events import Event
+from gpuface.behaviour.findings import Findings, find
+from gpuface.behaviour.signals import NO_VIDEO, Video
+from gpuface.behaviour.states import States
+from gpuface.behaviour.verdicts import Correction
+from gpuface.core.activities import EMBEDDING, embeddings_by_row, split_embeddings
+from gpuface.core.columns import Columns
+from gpuface.core.event_settings import EventSettings
+from gpuface.store import layout
+from gpuface.store.clip import StoredClip
+from gpuface.store.findings import read_signals, write_findings
+from gpuface.store.recipe import Drafted, Job, TableFacts
+from gpuface.store.stamps import content_id_of
+from gpuface.store.tables import read_provenance, write_chunks, write_table
+
+ACTIVITY_MODEL = "activity_model_hash"  # a key of the provenance's `video`
+
+log = logging.getLogger(__name__)
+
+
+def find_in(
+    columns: Columns, settings: EventSettings, corrections: Sequence[Correction] = (), video: Video = NO_VIDEO
+) -> Findings:
+    """Find the events of a table in memory, and its activities too if it has embeddings."""
+    if EMBEDDING in columns:
+        from gpuface.engine.activities import with_activity_scores
+
+        columns = with_activity_scores(columns, settings, video)
+    return find(columns, settings, corrections, video)
+
+
+def findings_of(clip: StoredClip, corrections: Sequence[Correction] | None = None) -> Findings:
+    """Find a stored clip's events afresh, with its own corrections unless others are given."""
+    corrections = clip.corrections() if corrections is None else corrections
+    return find_in(clip.signals(), clip.settings(), corrections, clip.info)
+
+
+def states_of(clip: StoredClip) -> States:
+    """The stored states, or fresh ones if there are none."""
+    return clip.stored_states() or findings_of(clip).states
+
+
+def states_and_events(clip: StoredClip) -> tuple[States, list[Event]]:
+    """A pair that agrees: as stored, or found again if there are no states or the events were edited by hand."""
+    if clip.is_intact(layout.EVENTS) and (states := clip.stored_states()):
+        return states, clip.events()
+    _say_found_again(clip.folder)
+    findings = findings_of(clip)
+    return findings.states, findings.events
+
+
+def draft_results(
+    job: Job, suffix: str, chunks: Iterable[Columns], provenance: dict[str, Any], damage: str | None
+) -> Drafted:
+    """Write all of a clip's files into its draft. `chunks` are its numbered rows, with or without embeddings."""
+    looks: list[Columns] = []
+
+    def rows() -> Iterator[Columns]:
+        for chunk in chunks:
+            if EMBEDDING in chunk:
+                looked_at, embeddings = embeddings_by_row(chunk)
+                looks.append({"time_s": chunk["time_s"][looked_at], EMBEDDING: embeddings})
+            yield split_embeddings(chunk)[0]
+
+    table, info, embeddings = job.draft.path(suffix), provenance["video"], job.earlier_embeddings
+    write_chunks(table, rows(), provenance)
+    if looks:
+        embeddings = job.draft.path(layout.EMBEDDINGS)
+        write_table(embeddings, {name: np.concatenate([look[name] for look in looks]) for name in looks[0]}, provenance)
+    elif embeddings:
+        info = info | {ACTIVITY_MODEL: read_provenance(embeddings)["video"].get(ACTIVITY_MODEL)}
+
+    signals = read_signals(table, embeddings)
+    write_findings(job.draft, find_in(signals, job.settings, job.corrections, info), job.settings)
+    has_head = signals["head_source"] > 0
+    if "calibration_only" in signals:
+        has_head = has_head[~signals["calibration_only"]]
+    facts = TableFacts(
+        frames=len(signals["time_s"]),
+        head_share=round(int(has_head.sum()) / max(len(has_head), 1), 4),
+        damage=damage,
+        info=info,
+        content_id=content_id_of(job.source, job.fps, [path.name for path in job.segments]),
+        arithmetic=provenance.get("arithmetic", ""),
+    )
+    written = [*layout.table_files(suffix), *layout.FINDINGS, *([layout.EMBEDDINGS] if looks else [])]
+    return Drafted(job.draft.checksums(written), facts)
+
+
+def draft_findings_again(job: Job) -> Drafted:
+    """Write new findings into a clip's draft, from its stored table."""
+    assert job.earlier_table
+    signals = read_signals(job.earlier_table, job.earlier_embeddings)
+    write_findings(job.draft, find_in(signals, job.settings, job.corrections, job.earlier_info), job.settings)
+    return Drafted(job.draft.checksums(layout.FINDINGS), None)
+
+
+@cache
+def _say_found_again(folder: Path) -> None:
+    """The cache makes this speak once for each folder."""
+    log.warning(
+        "Some events in %s are from gpuface 0.1 or were edited by hand, so they are found again by today's rules. "
+        "summary.csv will agree after `gpuface events`",
+        folder,
+    )
