@@ -146,7 +146,9 @@ class Ledger:
 
     def _has_table(self, source: VideoIdentity, place: Place, status: Status) -> bool:
         """One that this run would write no differently."""
-        if status.table != self._recipe.table or not (status.stamp and source.stamp and status.stamp[:3] == source.stamp[:3]):
+        if status.table != self._recipe.table or not (
+            status.stamp and source.stamp and status.stamp[:3] == source.stamp[:3]
+        ):
             return False
         for suffix in layout.table_files(self._recipe.table):
             size, _ = status.outputs.get(suffix) or (None, None)

@@ -30,10 +30,15 @@ _CSV_TYPES = dict.fromkeys(FRAME_COLUMNS, pa.float32()) | {
 
 def do_without_pandas() -> None:
     """For a process of gpuface's own. Arrow looks for pandas once, at its first array, and takes 0.3 s to import it."""
-    if "pandas" not in sys.modules:
-        sys.modules["pandas"] = None  # type: ignore[assignment]  # this makes its import fail
-        pa.array([])
-        del sys.modules["pandas"]
+
+    class NoPandas:
+        def find_spec(self, name: str, *_: object, **__: object) -> None:
+            if name == "pandas":
+                raise ImportError(name)
+
+    sys.meta_path.insert(0, finder := NoPandas())
+    pa.array([])
+    sys.meta_path.remove(finder)
 
 
 def to_arrow(columns: Columns, metadata: dict[str, Any] | None = None) -> pa.Table:
