@@ -10,6 +10,7 @@ from skimage.data import astronaut
 
 from gpuface import Analyzer, GpufaceError
 from gpuface.core import model
+from gpuface.core.columns import GAP_CONFIDENCES, GAPS
 from gpuface.core.model import load_model, model_hash, save_model
 from gpuface.core.release import MODEL
 
@@ -48,5 +49,7 @@ def test_a_format_1_model_gives_its_old_gaps_and_no_gaze(tmp_path):
     photo = cv2.resize(gray, None, fx=0.75, fy=0.75, interpolation=cv2.INTER_AREA)
     found = Analyzer(config, "cpu").faces([photo], [[58, 60, 72, 72]]).to_pandas().iloc[0]
     # Three gaps and their confidences, from the release that shipped this model.
-    assert list(found.filter(like="gap")) == pytest.approx([0.1377, 0.138, 0.1855, 0.8996, 0.8975, 0.8759], abs=0.001)
+    assert list(found[[*GAPS, *GAP_CONFIDENCES]]) == pytest.approx(
+        [0.1377, 0.138, 0.1855, 0.8996, 0.8975, 0.8759], abs=0.001
+    )
     assert found.filter(like="gaze").isna().tolist() == [True] * 3

@@ -15,6 +15,10 @@ ANGLES = ("yaw", "pitch", "roll")
 ANGLE_CONFIDENCES = tuple(f"{angle}_confidence" for angle in ANGLES)
 GAPS = ("right_eye_gap", "left_eye_gap", "mouth_gap")
 GAP_CONFIDENCES = tuple(f"{gap}_confidence" for gap in GAPS)
+RAW_GAPS = ("right_eye_raw_gap", "left_eye_raw_gap")
+SHUT_LOG_ODDS = ("right_eye_shut_log_odds", "left_eye_shut_log_odds")
+DOWN_LOG_ODDS = ("right_eye_down_log_odds", "left_eye_down_log_odds")
+EYE_EVIDENCE = (*RAW_GAPS, *SHUT_LOG_ODDS, *DOWN_LOG_ODDS, "glasses", "dimness")
 GAZE = ("gaze_yaw", "gaze_pitch")
 
 HEAD_COLUMNS = (*HEAD_BOX, "head_source", "head_confidence")
@@ -31,5 +35,6 @@ FACE_COLUMNS = (
     *GAP_CONFIDENCES,
     *GAZE,
     "gaze_confidence",
+    *EYE_EVIDENCE,
 )
 FRAME_COLUMNS = ("frame", "time_s", *HEAD_COLUMNS, *FACE_COLUMNS, "frozen")

@@ -138,11 +138,14 @@ class Faces(Rows):
 
 @dataclass
 class Parts(Rows):
-    """What is read from the eyes and the mouth; NaN for what is hidden. Shut eyes are left to `face.lids`."""
+    """What is read from the eyes and the mouth; NaN for what is hidden."""
 
     gaps: Array  # (N, 3) right eye, left eye and mouth, in interocular distances
     gap_confidences: Array  # (N, 3)
-    shutness: Array  # (N, 2) each eye's log odds of being shut, where the model gives them
+    raw_gaps: Array  # (N, 2) of the eyes, before those that are plainly shut go to 0
+    shut_log_odds: Array  # (N, 2)
+    down_log_odds: Array  # (N, 2) that an eye is cast down
+    glasses: Array  # (N,) a probability
     dimness: Array  # (N,) of the light on the eyes, from 0 to 1
     gaze: Array  # (N, 2) yaw and pitch in degrees from the camera
     gaze_confidence: Array  # (N,)
@@ -152,7 +155,10 @@ class Parts(Rows):
         return cls(
             gaps=_unknown(count, 3),
             gap_confidences=_unknown(count, 3),
-            shutness=_unknown(count, 2),
+            raw_gaps=_unknown(count, 2),
+            shut_log_odds=_unknown(count, 2),
+            down_log_odds=_unknown(count, 2),
+            glasses=_unknown(count),
             dimness=_unknown(count),
             gaze=_unknown(count, 2),
             gaze_confidence=_unknown(count),

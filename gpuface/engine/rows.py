@@ -8,6 +8,7 @@ import numpy as np
 from gpuface.core.columns import (
     ANGLE_CONFIDENCES,
     ANGLES,
+    DOWN_LOG_ODDS,
     GAP_CONFIDENCES,
     GAPS,
     GAZE,
@@ -15,10 +16,12 @@ from gpuface.core.columns import (
     HEAD_SOURCES,
     LANDMARK_X,
     LANDMARK_Y,
+    RAW_GAPS,
+    SHUT_LOG_ODDS,
     Columns,
 )
 from gpuface.core.types import Faces, Heads, Parts, extents
-from gpuface.engine.locate import Followed
+from gpuface.engine.follow import Followed
 from gpuface.engine.survey import Survey
 from gpuface.face.stage import FaceStage
 from gpuface.video import View, Window
@@ -93,6 +96,11 @@ def face_columns(
         **_named(GAP_CONFIDENCES, parts.gap_confidences),
         **_named(GAZE, parts.gaze),
         "gaze_confidence": parts.gaze_confidence,
+        **_named(RAW_GAPS, parts.raw_gaps),
+        **_named(SHUT_LOG_ODDS, parts.shut_log_odds),
+        **_named(DOWN_LOG_ODDS, parts.down_log_odds),
+        "glasses": parts.glasses,
+        "dimness": parts.dimness,
     }
 
 

@@ -8,7 +8,7 @@ from gpuface.core.geometry import part_centres
 from gpuface.core.model import Model
 from gpuface.core.types import Parts
 from gpuface.face.exemplars.openness import ExemplarGaps, GapReader, gap_confidence, part_patches, part_placements
-from gpuface.face.networks.eyes import EYE_SCALE, EyeMeter
+from gpuface.face.networks.eyes import EYE_SCALE, EyeMeter, only_gaps
 from gpuface.face.networks.eyes_format_1 import Format1EyeMeter
 from gpuface.face.networks.refine import Fit
 
@@ -41,21 +41,18 @@ class GapMeter(nn.Module):
         if self.exemplar_weight or not self.uses_networks:
             nearest, spread = self._by_exemplars(part_patches(frames, index, placements[:, :2]), mouths)
         if not self.uses_networks:
-            return _as_published(nearest, spread, out_of_view)
+            return only_gaps(nearest, (1 - spread).clamp(0, 1).masked_fill(out_of_view, 0))  # as Smith et al. do
 
         eyes = self.eyes(frames, index, fit, nearest[:, :2], out_of_view[:, :2])
         mouth = self.mouth_reader(mouths)
         is_hidden = out_of_view[:, 2] | (mouth.hidden_logit > 0)
         mouth_gap = mouth.gap.clamp_min(0).lerp(nearest[:, 2], self.exemplar_weight)
         mouth_confidence = gap_confidence(mouth.hidden_logit, mouth.error, MOUTH_SCALE)
-        return Parts(
-            gaps=torch.column_stack([eyes.gaps, mouth_gap.masked_fill(is_hidden, torch.nan)]),
-            gap_confidences=torch.column_stack([eyes.confidences, mouth_confidence.masked_fill(is_hidden, torch.nan)]),
-            shutness=eyes.shutness,
-            dimness=eyes.dimness,
-            gaze=eyes.gaze,
-            gaze_confidence=eyes.gaze_confidence,
+        eyes.gaps = torch.column_stack([eyes.gaps, mouth_gap.masked_fill(is_hidden, torch.nan)])
+        eyes.gap_confidences = torch.column_stack(
+            [eyes.gap_confidences, mouth_confidence.masked_fill(is_hidden, torch.nan)]
         )
+        return eyes
 
     def _by_exemplars(self, eyes: Tensor, mouths: Tensor) -> tuple[Tensor, Tensor]:
         """The nearest exemplars' median gaps (B, 3), and their spreads (B, 3) as shares of the paper's N."""
@@ -63,13 +60,6 @@ class GapMeter(nn.Module):
         mouth_gaps, mouth_spreads = self.mouth_exemplars(mouths)
         gaps = torch.column_stack([eye_gaps.view(-1, 2), mouth_gaps])
         return gaps, torch.column_stack([eye_spreads.view(-1, 2) / EYE_SCALE, mouth_spreads / MOUTH_SCALE])
-
-
-def _as_published(gaps: Tensor, spreads: Tensor, out_of_view: Tensor) -> Parts:
-    """Smith et al. give a gap for every part, and no gaze."""
-    confidences = (1 - spreads).clamp(0, 1).masked_fill(out_of_view, 0)
-    unknown = torch.full_like(gaps[:, :2], torch.nan)
-    return Parts(gaps, confidences, unknown, dimness=unknown[:, 0], gaze=unknown, gaze_confidence=unknown[:, 0])
 
 
 def _out_of_view(fit: Fit, frames: Tensor, limits: Tensor | None) -> Tensor:

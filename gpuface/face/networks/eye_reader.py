@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from gpuface.core.model import Model
 from gpuface.face.networks.refine import Fit
 from gpuface.kernels.crop import placement_at, warp
 from gpuface.kernels.layers import Convolution, Linear
@@ -20,13 +21,15 @@ PATCH_RISE, PATCH_INSET = 0.05, 0.085
 USUAL_GAP, USUAL_GAP_ERROR, USUAL_GAZE_ERROR = 0.1, 0.015, 0.1
 EYE_ROWS, EYE_COLUMNS = slice(15, 25), slice(8, 24)  # of a patch: the eye itself
 FEATURES = 128
+OUTPUTS = 9  # a model of format 2 lacks the last, which is for eyes cast down
 MAX_SHADE = 7.0  # either way; a glint in a flat patch would leave 8 bits too coarse for the rest
 
 
 class EyeReading(NamedTuple):
     gap: Tensor  # (B, 2) right and left, in interocular distances
     gap_error: Tensor  # (B, 2) expected, in the same unit
-    shut_logit: Tensor  # (B, 2)
+    shut_logit: Tensor  # (B, 2) against open
+    down_logit: Tensor  # (B, 2) cast down against open; minus infinity from a reader that does not know it
     hidden_logit: Tensor  # (B, 2)
     gaze: Tensor  # (B, 2) a direction in the right eye's frame, as it looks through any lens
     gaze_error: Tensor  # (B,) expected, in radians
@@ -34,7 +37,7 @@ class EyeReading(NamedTuple):
 
 
 class EyeReader(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, outputs: int = OUTPUTS) -> None:
         super().__init__()
         self.convolutions = nn.Sequential(
             Convolution(1, 16, 4, stride=2),
@@ -44,7 +47,13 @@ class EyeReader(nn.Module):
             Convolution(64, 64, 3),
         )
         self.describe = nn.Sequential(Linear(64 * (HEIGHT // 8) * (WIDTH // 8), FEATURES))
-        self.answer = nn.Sequential(Linear(2 * (FEATURES + 2) + 2, 192), Linear(192, 128), Linear(128, 8, last=True))
+        self.answer = nn.Sequential(
+            Linear(2 * (FEATURES + 2) + 2, 192), Linear(192, 128), Linear(128, outputs, last=True)
+        )
+
+    @classmethod
+    def of(cls, model: Model) -> "EyeReader":
+        return model.fill(cls(len(model.tensors["eye_reader.answer.2.bias"])), "eye_reader")
 
     def forward(self, patches: Tensor, facing: Tensor) -> EyeReading:
         """Patches (B, 2, 32, 40) of 0 to 255, and the direction (B, 2) of the head in the right eye's frame."""
@@ -53,12 +62,13 @@ class EyeReader(nn.Module):
         other = own.flip(1)
         facing = 4 * for_both_eyes(facing).to(own.dtype)
         answers = self.answer(torch.cat([own, other, facing], 2))
-        gap, gap_error, shut_logit, hidden_logit, gaze_x, gaze_y, gaze_error, glasses_logit = answers.unbind(2)
+        gap, gap_error, shut_logit, hidden_logit, gaze_x, gaze_y, gaze_error, glasses_logit, *down = answers.unbind(2)
         gaze = torch.stack([gaze_x[:, 0] - gaze_x[:, 1], gaze_y.sum(1)], 1) / 8
         return EyeReading(
             gap=USUAL_GAP * (1 + 0.5 * gap),
             gap_error=USUAL_GAP_ERROR * gap_error.clamp(-4, 4).exp(),
             shut_logit=shut_logit,
+            down_logit=down[0] if down else torch.full_like(gap, -torch.inf),
             hidden_logit=hidden_logit,
             gaze=gaze,
             gaze_error=USUAL_GAZE_ERROR * gaze_error.mean(1).clamp(-4, 4).exp(),

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from gpuface.core.model import Model
+from gpuface.core.types import Parts
 from gpuface.face.exemplars.openness import GapReader, Reading, gap_confidence, part_patches, part_placements
-from gpuface.face.networks.eyes import EYE_SCALE, Eyes
+from gpuface.face.networks.eyes import EYE_SCALE, only_gaps
 from gpuface.face.networks.refine import Fit
 
 USUAL_GAP = 0.1
@@ -23,7 +24,7 @@ class Format1EyeMeter(nn.Module):
         self.reader = model.fill(GapReader(USUAL_GAP), "readers.eye")
         self.exemplar_weight = exemplar_weight
 
-    def forward(self, frames: Tensor, index: Tensor, fit: Fit, exemplar_gaps: Tensor, out_of_view: Tensor) -> Eyes:
+    def forward(self, frames: Tensor, index: Tensor, fit: Fit, exemplar_gaps: Tensor, out_of_view: Tensor) -> Parts:
         """As `EyeMeter.forward`."""
         patches = part_patches(frames, index, part_placements(fit)[:, :2])
         reading = Reading(*(output.unflatten(0, (-1, 2)) for output in self.reader(patches.flatten(0, 1))))
@@ -31,15 +32,7 @@ class Format1EyeMeter(nn.Module):
         gaps = reading.gap.clamp_min(0).lerp(exemplar_gaps, self.exemplar_weight)
         gaps = _together(gaps, reading, ~is_hidden)
         confidences = gap_confidence(reading.hidden_logit, reading.error, EYE_SCALE)
-        unknown = torch.full_like(gaps, torch.nan)
-        return Eyes(
-            gaps=gaps.masked_fill(is_hidden, torch.nan),
-            confidences=confidences.masked_fill(is_hidden, torch.nan),
-            shutness=unknown,
-            dimness=unknown[:, 0],
-            gaze=unknown,
-            gaze_confidence=unknown[:, 0],
-        )
+        return only_gaps(gaps.masked_fill(is_hidden, torch.nan), confidences.masked_fill(is_hidden, torch.nan))
 
 
 def _together(gaps: Tensor, reading: Reading, is_seen: Tensor) -> Tensor:
