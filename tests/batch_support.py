@@ -10,20 +10,23 @@ import sys
 import time
 from contextlib import contextmanager
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import av
 import numpy as np
 
+from gpuface.batch import workers
 from gpuface.batch.run import run_batch
-from gpuface.batch.tasks import Failed, Method
+from gpuface.batch.tasks import Failed
 from gpuface.core.columns import FACE_COLUMNS, HEAD_COLUMNS
 from gpuface.core.errors import VideoError
 from gpuface.sheets.sheet import read_sheet
 from gpuface.video import open_video, window_seconds
 
-LIGHT = Method("batch_support:LightAnalyzer", "batch_support:model_hash")
+IMPORT_LIBRARIES = workers.import_libraries
 FPS = 10
 ROWS_AT_ONCE = 800  # a crowded window comes in pieces, as from gpuface.video.windows
 
@@ -33,12 +36,14 @@ def model_hash(path):
 
 
 class LightAnalyzer:
-    def __init__(self, config, place):
+    watcher = None
+
+    def __init__(self, config, place, activities=False):
         self.config, self.device, self.model_hash = config, "cpu", model_hash(config.model_path)
         self.place, self.sound = place, True
 
-    def open(self, path, decoder, fps):
-        return open_video(path, decoder, "cpu", fps)
+    def open(self, path, decoder, fps, stream, segments):
+        return open_video(path, decoder, "cpu", fps, stream=stream, segments=segments)
 
     def survey(self, video):
         note(video.path, "survey")
@@ -72,14 +77,33 @@ class LightAnalyzer:
         return self.sound
 
 
-def crash(config, place):
+def crash(*_):
     os._exit(3)
 
 
-def start_once(config, place):
+def start_once(config, place, activities):
     """Only the first worker to take the ticket can start, as when a machine has memory for one."""
     Path(os.environ["TICKET"]).unlink()
     return LightAnalyzer(config, place)
+
+
+def import_stand_in(engine, parent_id):
+    """What a worker runs first, so that it takes `engine` for the real one."""
+    sys.modules["gpuface.engine.pipeline"] = SimpleNamespace(Engine=engine)
+    IMPORT_LIBRARIES(parent_id)
+
+
+def stand_in_for_good(engine):
+    workers.import_libraries = partial(import_stand_in, engine)
+
+
+@contextmanager
+def stand_in(engine=LightAnalyzer):
+    with (
+        mock.patch.object(workers, "import_libraries", partial(import_stand_in, engine)),
+        mock.patch("gpuface.core.model.model_hash", model_hash),
+    ):
+        yield
 
 
 class InlinePool:
@@ -173,9 +197,16 @@ def make_clip(path, frames=20, seed=0, times=None):
     return path
 
 
-def run(inputs, output, config="default", **options):
-    workers = {} if "scheduler" in options else {"workers": 1}
-    return run_batch(inputs, output, config, **{"device": "cpu", "method": LIGHT, **workers, **options})
+def run(inputs, output, config="default", engine=LightAnalyzer, **options):
+    if "scheduler" in options:
+        from distributed import Client
+
+        with Client(options["scheduler"], set_as_default=False) as client:
+            client.register_worker_callbacks(lambda: stand_in_for_good(engine))
+    else:
+        options.setdefault("workers", 1)
+    with stand_in(engine):
+        return run_batch(inputs, output, config, **{"device": "cpu", **options})
 
 
 def run_inline(inputs, output, config="default", **options):
@@ -272,10 +303,9 @@ def listening_addresses():
 
 
 if __name__ == "__main__":
-    from functools import partial
+    import batch_support  # by its own name, under which workers can import it
 
-    import gpuface.batch.run
     from gpuface.cli import main
 
-    gpuface.batch.run.run_batch = partial(run_batch, method=LIGHT)
-    main()
+    with batch_support.stand_in():
+        main()

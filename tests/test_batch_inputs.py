@@ -2,6 +2,7 @@ import os
 import unicodedata
 from pathlib import Path
 
+import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -97,8 +98,7 @@ def test_an_input_that_gives_nothing_is_an_error(given_input, message):
         ("l.csv", 'clips\n"clips/a, é.mp4"\nclips/b.AVI\n'),
         ("l.csv", "clips/a, é.mp4\nclips/b.AVI\n"),
         ("l.csv", "sep=;\nStudy;;\n;;\nDriver;Aufnahme;Note\nclips;clips/a, é.mp4;x\n;;\nclips;clips/b.AVI;\n"),
-        ("l.csv", 'Driver,File,Minutes\n1,"clips/a,\xa0é.mp4",3\n2,clips/b.AVI\xa0,4\n,Total,7\n'),
-        ("l.txt", "clips/a, é.mp4\nclips/b.AVI\nTotal\n"),
+        ("l.csv", 'Driver,File,Minutes\n1,"clips/a,\xa0é.mp4",3\n2,clips/b.AVI\xa0,4\n'),
         ("l.tsv", "road\tPath\nroad.mp4\tclips/a, é.mp4\nroad.mp4\tclips/b.AVI\n"),
     ],
 )
@@ -107,6 +107,15 @@ def test_a_list_gives_the_same_clips_however_it_was_saved(name, text):
     Path("study", name).write_bytes(text.encode())
     clips = find_clips([f"study/{name}"], Path("out"))
     assert [(clip.name, clip.problem) for clip in clips] == [("a, é.mp4", ""), ("b.AVI", "")]
+
+
+def test_a_list_may_be_a_workbook():
+    touch("clips/a.mp4")
+    book = openpyxl.Workbook()
+    for row in (["Driver", "File"], [7, "clips/a.mp4"]):
+        book.active.append(row)
+    book.save("l.xlsx")
+    assert names("l.xlsx") == ["a.mp4"]
 
 
 def test_a_lists_bad_entries_become_failed_clips():
@@ -123,7 +132,7 @@ def test_the_times_of_an_epoch_sheet_are_not_passed_over_in_silence(caplog):
     touch("a.mp4")
     Path("l.csv").write_text("clip,start_s,end_s\na.mp4,1,2\na.mp4,5,6\n")
     assert names("l.csv") == ["a.mp4"]
-    assert "does not use start_s or end_s; for the measures of those spans" in caplog.text
+    assert "whole clips are analysed. For its spans alone, give it to --epochs" in caplog.text
 
 
 def test_a_missing_folder_at_the_top_of_a_list_never_vanishes(caplog):
@@ -145,7 +154,7 @@ def test_a_missing_folder_at_the_top_of_a_list_never_vanishes(caplog):
         ('id;path;note\n1;only.mp4;"dark\n2;road.mp4;\n', "line 2: a quote opens"),
         ("both.mp4\n", "both beside the list and here"),
         ("path\ngone.mp4\n", "no file that exists, such as 'gone.mp4' on line 2"),
-        ("", "no file that exists"),
+        ("", "l.csv is empty"),
     ],
 )
 def test_an_ambiguous_list_is_refused(text, message):

@@ -16,8 +16,7 @@ from batch_support import contents, make_clip, notes, run_inline, start, summary
 import gpuface
 from gpuface import video
 from gpuface.batch import report as reporting
-from gpuface.batch.run import DECODERS
-from gpuface.batch.tasks import Method
+from gpuface.batch.run import DECODERS, run_batch
 from gpuface.core.columns import FRAME_COLUMNS
 from gpuface.core.errors import GpufaceError
 from gpuface.core.release import MODEL
@@ -75,7 +74,7 @@ def test_the_command_says_what_became_of_each_clip(clips, out):
     np.testing.assert_allclose(table["time_s"], np.arange(30) / 10)
     stored = read_provenance(out / "a.mp4.frames.parquet")
     assert {"model_hash", "config"} < set(stored)
-    assert (stored["format_version"], stored["gpuface_version"]) == (2, gpuface.__version__)
+    assert (stored["format_version"], stored["gpuface_version"]) == (3, gpuface.__version__)
     assert (stored["video"]["decoder"], stored["video"]["view"]) == ("pyav", {"turn": 0})
 
 
@@ -100,7 +99,7 @@ def test_wrong_usage_is_one_line_and_writes_nothing(clips, out, wrong):
 def test_a_damaged_or_newer_model_stops_the_run_before_it_writes(clips, out, tmp_path, change, cause):
     (tmp_path / "m.safetensors").write_bytes(change(MODEL.read_bytes()))
     with pytest.raises(GpufaceError, match=cause):
-        run(clips, out, config(tmp_path, 'model = "m.safetensors"'), method=Method())
+        run_batch(clips, out, config(tmp_path, 'model = "m.safetensors"'), workers=1)
     assert not out.exists()
 
 
@@ -110,7 +109,7 @@ def test_a_config_or_model_over_its_limit_is_refused(clips, out, tmp_path, name,
     with (tmp_path / name).open("ab") as file:
         file.truncate((limit_mb << 20) + 1)
     with pytest.raises(GpufaceError, match=f"over the limit of {limit_mb} MB"):
-        run(clips, out, settings, method=Method())
+        run_batch(clips, out, settings, workers=1)
 
 
 def test_a_rerun_with_nothing_to_do_starts_no_worker_and_loads_nothing_heavy(clips, out):
@@ -118,10 +117,9 @@ def test_a_rerun_with_nothing_to_do_starts_no_worker_and_loads_nothing_heavy(cli
     before = contents(out)
     program = f"""
 import sys
-from gpuface.batch import local
-from gpuface.batch.run import Method, run_batch
-local.Worker = None
-report = run_batch({str(clips)!r}, {str(out)!r}, device="cpu", method=Method("", "batch_support:model_hash"))
+from batch_support import run, workers
+workers.Worker = None
+report = run({str(clips)!r}, {str(out)!r})
 print(report.skipped, *{{"torch", "pandas", "pyarrow"}} & set(sys.modules))"""
     rerun = subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parent, capture_output=True)
     assert rerun.stdout.split() == [b"2"], rerun.stderr
@@ -263,10 +261,9 @@ def test_a_script_needs_no_main_guard(clips, out, tmp_path):
     (tmp_path / "script.py").write_text(f"""
 import sys
 sys.path.append({str(Path(__file__).parent)!r})
-from gpuface.batch.run import Method, run_batch
+from batch_support import run
 print("begun")
-light = Method("batch_support:LightAnalyzer", "batch_support:model_hash")
-print(run_batch({str(clips)!r}, {str(out)!r}, device="cpu", workers=1, method=light).done, "torch" in sys.modules)""")
+print(run({str(clips)!r}, {str(out)!r}).done, "torch" in sys.modules)""")
     script = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True)
     assert (script.stdout.split(), script.stderr) == (["begun", "2", "False"], "")
 

@@ -9,17 +9,18 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 from unittest import mock
 
 import numpy as np
 import psutil
 import pytest
 from batch_support import (
-    LIGHT,
     InlinePool,
     alive,
     command_of,
     contents,
+    crash,
     drafts,
     listening_addresses,
     local_cluster,
@@ -28,20 +29,18 @@ from batch_support import (
     run,
     run_inline,
     start,
+    start_once,
     wait_until,
 )
 
-from gpuface.batch import dask_worker
-from gpuface.batch.dask_worker import own_rank, rank_on_host
+from gpuface.batch import cluster as dask_worker
+from gpuface.batch.cluster import own_worker_numbers, worker_numbers
 from gpuface.batch.run import run_batch
-from gpuface.batch.tasks import Method
 from gpuface.core.devices import resolve_devices
 from gpuface.core.errors import GpufaceError
 from gpuface.core.release import DEMO_CLIP
 from gpuface.engine.link import Placement
 from gpuface.store.folder import ResultFolder
-
-START_ONCE = Method("batch_support:start_once", "batch_support:model_hash")
 
 
 @pytest.fixture
@@ -79,11 +78,11 @@ def test_sharing_analyses_no_window_twice(clips, out):
 
 
 def test_no_more_workers_start_than_there_is_work_for(clips, out, monkeypatch):
-    from gpuface.batch import local
+    from gpuface.batch import workers as local
 
     assignments, worker_type = [], local.Worker
     monkeypatch.setattr(local, "Worker", lambda *given: assignments.append(given[-1]) or worker_type(*given))
-    monkeypatch.setattr("gpuface.engine.link.placements", lambda *_: nullcontext(Placement(["cuda:0", "cuda:1"])))
+    monkeypatch.setattr("gpuface.engine.link.placements", lambda *_, **__: nullcontext(Placement(["cuda:0", "cuda:1"])))
     run(clips, out, workers=8, device="cuda")
     assert [assignment()[1] for assignment in assignments] == ["cuda:0", "cuda:1", "cuda:0"]
 
@@ -149,17 +148,17 @@ def test_a_clip_that_kills_or_hangs_its_worker_fails_alone(clips, out):
 
 
 def test_workers_that_cannot_start_end_the_run(clips, out):
-    with pytest.raises(GpufaceError, match="no_such_module"):
-        run_batch(clips, out, device="cpu", method=Method("no_such_module:Analyzer", "batch_support:model_hash"))
+    with pytest.raises(GpufaceError, match="no worker could start: TypeError"):
+        run(clips, out, engine=None)
     with pytest.raises(GpufaceError, match=r"no worker could start: its worker died \(exit status 3"):
-        run(clips, out, method=Method("batch_support:crash", "batch_support:model_hash"))
+        run(clips, out, engine=crash)
 
 
 def test_a_worker_that_cannot_start_leaves_the_work_to_the_others(clips, out, monkeypatch, caplog):
     monkeypatch.setenv("TICKET", str(make_clip(clips.parent / "ticket.mp4")))
     make_clip(clips / "waits.mp4")
     with ThreadPoolExecutor(1) as thread:
-        running = thread.submit(run, clips, out, workers=2, method=START_ONCE)
+        running = thread.submit(run, clips, out, workers=2, engine=start_once)
         wait_until(lambda: "the others go on without it" in caplog.text or running.done())
         (clips / "waits.cured").touch()
         assert running.result().done == 4
@@ -208,8 +207,8 @@ def test_dask_survives_a_killed_worker_and_a_clip_that_crashes(clips, out, caplo
     with local_cluster(2, out.parent) as cluster, ThreadPoolExecutor(1) as thread:
         assert listening_addresses() == {"127.0.0.1"}
         with cluster.get_client() as client:
-            ranks = [client.submit(own_rank, workers=[name], pure=False).result() for name in cluster.workers]
-        assert sorted(ranks) == [0, 1]
+            ranks = [client.submit(own_worker_numbers, workers=[name], pure=False).result() for name in cluster.workers]
+        assert sorted(map(list, ranks)) == [[0], [1]]
         running = thread.submit(run, clips, out, device="auto", scheduler=cluster.scheduler_address)
         wait_until(lambda: len({pid for pid, _, _ in notes(clips)}) == 2 or running.done())
         os.kill(cluster.workers[0].pid, signal.SIGKILL)
@@ -229,28 +228,59 @@ def test_dask_cuts_a_long_clip_and_goes_on_without_a_worker_that_cannot_start(cl
     with local_cluster(2, out.parent) as cluster:
         assert run(clip, out, scheduler=cluster.scheduler_address).done == 1
         assert len({pid for pid, _, _ in notes(clips)}) == 2
-        assert run(clips, out, scheduler=cluster.scheduler_address, method=START_ONCE).done == 3
+        assert run(clips, out, scheduler=cluster.scheduler_address, engine=start_once).done == 3
         assert "is left out: No such file" in caplog.text
         with pytest.raises(GpufaceError, match="no Dask worker could start"):
-            run(clips, out.with_name("other"), scheduler=cluster.scheduler_address, method=START_ONCE)
+            run(clips, out.with_name("other"), scheduler=cluster.scheduler_address, engine=start_once)
     assert contents(out) == clean_run(clips)
 
 
-def test_dask_workers_on_one_host_each_get_a_gpu_of_their_own():
-    workers = {f"{host}:{name}": {"host": host, "name": name} for host in "ab" for name in (2, 0, 1)}
-    assert [rank_on_host(workers, address) for address in workers] == [2, 0, 1, 2, 0, 1]
+@pytest.mark.parametrize(
+    ("places", "expected"),
+    [
+        (["cpu"], [["cpu"] * 2] * 5),
+        (["cuda:0"], [["cuda:0"], ["cuda:0"], [], [], []]),
+        (["cuda:0", "cuda:1", "cuda:2"], [["cuda:0", "cuda:2"], ["cuda:1"], ["cuda:2"], ["cuda:0"], ["cuda:1"]]),
+    ],
+)
+def test_a_machines_dask_workers_take_its_gpus_in_turn_and_at_most_twice(places, expected, monkeypatch):
+    cluster = {f"{host}:{n}": {"host": host, "name": n, "nthreads": 2} for host in "ab" for n in (2, 0, 4, 1, 3)}
+    monkeypatch.setattr("gpuface.engine.link.placements", lambda *_: nullcontext(Placement(places)))
+    monkeypatch.setitem(sys.modules, "distributed", mock.Mock())
+    for name, wanted in enumerate(expected):
+        monkeypatch.setattr(dask_worker, "own_worker_numbers", partial(worker_numbers, cluster, f"b:{name}"))
+        with mock.patch.object(dask_worker, "Worker") as worker_type:
+            worker_type.return_value.do.return_value = ["done"]
+            answer = dask_worker.do_task(dask_worker.Run("run", 60, mock.Mock()), mock.Mock())
+            dask_worker.end_run("run")
+        assert [call.args[1]()[1] for call in worker_type.call_args_list] == wanted
+        assert answer == ["done"] if wanted else "have all the workers" in answer.reason
+
+
+def test_a_suspended_job_is_not_taken_for_a_hung_decoder(clips, out):
+    make_clip(clips / "waits.mp4", 100)
+    process = start(clips, "-o", out, "--workers", 1, "--timeout", 1)
+    wait_until(lambda: len(notes(clips)) == 2)
+    os.killpg(process.pid, signal.SIGSTOP)
+    time.sleep(2)
+    os.killpg(process.pid, signal.SIGCONT)
+    time.sleep(0.3)
+    (clips / "waits.cured").touch()
+    assert process.communicate()[0].startswith("4 clips: 4 done")
+    assert len({pid for pid, _, _ in notes(clips)}) == 1  # so nothing was tried twice
 
 
 def test_a_dask_worker_ends_the_processes_of_a_run_that_was_killed(clips, out, monkeypatch):
     class Vanishing(InlinePool):
         def configure(self, setup):
-            self.run = dask_worker.Run("killed", LIGHT, 60, setup)
+            self.run = dask_worker.Run("killed", 60, setup)
 
         def submit(self, task):
             self.news = [(task, message) for message in dask_worker.do_task(self.run, task)]
 
     monkeypatch.setitem(sys.modules, "distributed", mock.Mock())
     monkeypatch.setattr("gpuface.batch.run._make_pool", lambda *_: Vanishing())
+    monkeypatch.setattr(dask_worker, "own_worker_numbers", lambda: [0])
     monkeypatch.setattr(dask_worker, "MAX_IDLE_S", 0.3)
     assert run(clips, out).done == 3
     wait_until(lambda: not any(alive(pid) for pid, _, _ in notes(clips)), 10)

@@ -4,17 +4,18 @@ import math
 import os
 import pickle
 from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
+from gpuface.batch.findings import draft_findings_again, draft_results
 from gpuface.batch.tasks import (
     Advanced,
     AnalyseClip,
     AnalysePart,
     CutIntoParts,
     FindEvents,
-    Job,
     Join,
     PartRows,
     Result,
@@ -22,100 +23,123 @@ from gpuface.batch.tasks import (
     Task,
     Written,
 )
-from gpuface.core.columns import HEAD_SOURCES, Columns
+from gpuface.core.columns import Columns
 from gpuface.core.errors import GpufaceError, VideoError
-from gpuface.engine.parts import WHOLE_CLIP, Part, numbered, plan_parts
-from gpuface.store import layout
-from gpuface.store.findings import draft_findings, read_signals
-from gpuface.store.recipe import Drafted, TableFacts
-from gpuface.store.tables import write_chunks
-from gpuface.video import Video
+from gpuface.engine.parts import BURST_S, Part, burst_in, numbered, plan_parts, plan_spans
+from gpuface.store.recipe import Job
+from gpuface.video import Segment, Video, VideoInfo
 
 if TYPE_CHECKING:
     from gpuface.engine.pipeline import Engine
+    from gpuface.engine.survey import Survey
 
 ROW_GROUP = 8192
+MIN_SHARE_S = 120  # of spans, to be worth handing to another worker
 
 Outcome = TypeVar("Outcome")
 Steps = Generator[Advanced, None, Outcome]  # work that tells of its progress after each window
 
 
+class Plan(NamedTuple):
+    """One worker's share of a surveyed clip."""
+
+    info: VideoInfo  # which tells the stream that was chosen, and a joined trip's clock
+    survey: "Survey"
+    parts: list[Part]
+    total_s: float  # that all workers together analyse of the clip
+
+
 class Analysis:
+    """Does tasks with one engine."""
+
     def __init__(self, engine: "Engine", setup: Setup) -> None:
         recipe = setup.recipe
-        if engine.model_hash != recipe.model_hash:
-            raise GpufaceError(f"a worker has the model {engine.model_hash}, but the run has {recipe.model_hash}")
+        own = engine.model_hash, engine.watcher.model_hash if engine.watcher else None
+        for has, wanted in zip(own, (recipe.model_hash, recipe.activity_model), strict=True):
+            if has != wanted:
+                raise GpufaceError(f"a worker has the model {has}, but the run has {wanted}")
         self.engine = engine
         self._setup = setup
         self._provenance = engine.provenance()
-        self._pose_model = None
         if setup.pose_model:
-            from gpuface.pose_features.model import PoseModel
-
-            self._pose_model = PoseModel.load(setup.pose_model)
             self._provenance["pose_model_hash"] = recipe.pose_model_hash
 
     def do(self, task: Task) -> Steps[Result]:
+        job = task.job
         match task:
             case AnalyseClip():
-                return (yield from self._analyse_clip(task))
+                return (yield from self._analyse_clip(job, task.shares))
             case AnalysePart():
-                survey, part = pickle.loads(task.plan)
-                with self.engine.open(task.job.source, self._setup.decoder, task.job.fps) as video:
-                    return (yield from self._write_rows(task.job, video, survey, part, task.number))
+                plan = pickle.loads(task.plan)
+                stream, segments = plan.info.stream, plan.info.segments
+                with self.engine.open(job.source, self._setup.decoder, job.fps, stream, segments) as video:
+                    return (yield from self._write_rows(job, video, plan, task.number))
             case Join():
-                return self._join(task.job, task.parts)
+                return self._join(job, task.parts)
             case FindEvents():
-                draft_findings(task.job.draft, read_signals(task.table), task.job.settings, task.job.corrections)
-                return Written(Drafted(task.job.draft.checksums(layout.FINDINGS), None))
+                return Written(draft_findings_again(job))
 
-    def _analyse_clip(self, task: AnalyseClip) -> Steps[CutIntoParts | Written]:
-        job = task.job
-        with self.engine.open(job.source, self._setup.decoder, job.fps) as video:
+    def _analyse_clip(self, job: Job, shares: int) -> Steps[CutIntoParts | Written]:
+        segments = [Segment(file=path.name) for path in job.segments]
+        with self.engine.open(job.source, self._setup.decoder, job.fps, None, segments) as video:
             survey = self.engine.survey(video)
             # A pose model reads the clip from its start.
-            parts = plan_parts(video.info, 1 if self._pose_model else task.shares)
-            if len(parts) > 1:
-                plans = [pickle.dumps((survey, part)) for part in parts]
-                return CutIntoParts([AnalysePart(job, number, plan) for number, plan in enumerate(plans)])
+            shared_out, total_s = _share_out(video, job, 1 if self._setup.pose_model else shares)
+            plans = [Plan(video.info, survey, parts, total_s) for parts in shared_out]
+            if len(plans) > 1:
+                return CutIntoParts([AnalysePart(job, number, pickle.dumps(plan)) for number, plan in enumerate(plans)])
             yield Advanced(0, 0)
-            rows = yield from self._write_rows(job, video, survey, WHOLE_CLIP, 0)
+            rows = yield from self._write_rows(job, video, plans[0], 0)
         return self._join(job, [rows])
 
-    def _write_rows(self, job: Job, video: Video, survey: Any, part: Part, number: int) -> Steps[PartRows]:
-        windows = self.engine.rows(video, survey, part)
-        if self._pose_model:
-            from gpuface.pose_features.apply import with_pose_columns
-
-            windows = with_pose_columns(self._pose_model, job.source, windows, self.engine.device, job.fps)
-        clip_frames = video.info.fps * (video.info.duration_s or math.inf)
+    def _write_rows(self, job: Job, video: Video, plan: Plan, number: int) -> Steps[PartRows]:
+        windows = self._windows(video, plan, marks_bursts=job.spans is not None)
+        if self._setup.pose_model:
+            windows = self._setup.pose_model.add(windows, video, self.engine.device)
         path = job.draft.path(f"{os.urandom(4).hex()}.rows")  # a lost worker may still be writing to an earlier one
         frames, fields = 0, []
         with path.open("wb") as file:
             for columns in windows:
-                fields = [(name, values.dtype.str) for name, values in columns.items()]
+                fields = [(name, values.dtype.str, values.shape[1:]) for name, values in columns.items()]
                 records = np.rec.fromarrays(columns.values(), fields)
                 file.write(records.tobytes())
                 frames += len(records)
-                yield Advanced(len(records), len(records) / clip_frames)
-        return PartRows(number, path, fields, frames, video.damage, self.engine.describe(video, survey))
+                yield Advanced(len(records), len(records) / (video.info.fps * plan.total_s))
+        return PartRows(number, path, fields, frames, video.damage, self.engine.describe(video, plan.survey))
+
+    def _windows(self, video: Video, plan: Plan, marks_bursts: bool) -> Iterator[Columns]:
+        for part in plan.parts:
+            for columns in self.engine.rows(
+                video, plan.survey, burst_in(part, video) if part.calibration_only else part
+            ):
+                if marks_bursts:
+                    columns["calibration_only"] = np.full(len(columns["time_s"]), part.calibration_only)
+                yield columns
 
     def _join(self, job: Job, parts: list[PartRows]) -> Written:
         damage = next((part.damage for part in parts if part.damage), None)
-        frames = sum(part.frames for part in parts)
-        if not frames:
+        if not any(part.frames for part in parts):
             raise VideoError(damage or "no frame could be decoded")
-        suffix, info = self._setup.recipe.table, parts[0].info
-        write_chunks(job.draft.path(suffix), numbered(_row_groups(parts)), self._provenance | {"video": info})
-        signals = read_signals(job.draft.path(suffix))
-        draft_findings(job.draft, signals, job.settings, job.corrections)
-        head_share = round(float(np.mean(signals["head_source"] != HEAD_SOURCES.index("none"))), 4)
-        checksums = job.draft.checksums([*layout.table_files(suffix), *layout.FINDINGS])
-        return Written(Drafted(checksums, TableFacts(frames, head_share, damage, info)))
+        info = parts[0].info if job.spans is None else parts[0].info | {"spans": job.spans}
+        provenance = self._provenance | {"video": info}
+        return Written(draft_results(job, self._setup.recipe.table, numbered(_row_groups(parts)), provenance, damage))
+
+
+def _share_out(video: Video, job: Job, shares: int) -> tuple[list[list[Part]], float]:
+    """Returns the parts of each task, in order of time, and the seconds of video in them all."""
+    info = video.info
+    if job.spans is None:
+        return [[part] for part in plan_parts(info, shares)], info.duration_s or math.inf
+    duration_s = (info.seekable and info.duration_s) or video.measure_duration()
+    parts = plan_spans(job.spans, duration_s)
+    done_s = np.cumsum([BURST_S if part.calibration_only else part.stop_s - part.start_s for part in parts])
+    shares = int(np.clip(done_s[-1] / MIN_SHARE_S, 1, shares if info.seekable else 1))
+    cuts = np.searchsorted(done_s, np.arange(1, shares) / shares * done_s[-1]).tolist()
+    return [parts[first:stop] for first, stop in pairwise(sorted({0, *cuts, len(parts)}))], float(done_s[-1])
 
 
 def _row_groups(parts: list[PartRows]) -> Iterator[Columns]:
-    """Of the same sizes however the clip was cut, so that the table is the same to the byte."""
+    """Yields the rows in groups whose sizes do not depend on how the clip was cut, so that neither does the table."""
     group = b""
     for part in filter(lambda part: part.frames, parts):
         row = np.dtype(part.fields)

@@ -1,30 +1,155 @@
-"""A run's side of a Dask cluster."""
+"""Running on a Dask cluster: first what runs on its workers, then the run's own side.
+
+A Dask worker hands tasks to worker processes like those of a local run. So a decoder that crashes or hangs fails one
+clip, with the same reason as on one machine, and the cluster loses no worker to it.
+"""
 
 import logging
 import math
+import multiprocessing
 import os
 import queue
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from gpuface.batch.dask_worker import Run, Unable, do_task, end_run
-from gpuface.batch.local import POLL_S
-from gpuface.batch.tasks import Failed, Message, Method, Setup, Task
+from gpuface.batch.tasks import Failed, Message, Setup, Task
+from gpuface.batch.workers import POLL_S, CannotStartError, Worker
 from gpuface.core.devices import resolve_devices
 from gpuface.core.errors import GpufaceError
 
+MAX_IDLE_S = 30  # a run that was killed cannot say that it has ended
 CONNECT_TIMEOUT_S = 20
 RECOUNT_S = 5
 
 log = logging.getLogger(__name__)
 
 
-class DaskPool:
-    """The cluster may grow and shrink during a run."""
+@dataclass(frozen=True)
+class Run:
+    id: str
+    timeout_s: float
+    setup: Setup
 
-    def __init__(self, method: Method, address: str, timeout_s: float) -> None:
+
+@dataclass(frozen=True)
+class Unable:
+    """A Dask worker's answer when it can do none of the run's tasks."""
+
+    address: str
+    reason: str
+
+
+class _Host:
+    """What one Dask worker keeps for a run: its share of the GPU servers, and its worker processes."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.problem = ""
+        self.tasks_begun = self.tasks_ended = 0
+        self.resources = ExitStack()
+        self._idle: queue.LifoQueue[Worker] | None = None
+        self._placing = threading.Lock()
+
+    def do(self, task: Task) -> list[Message]:
+        """Returns nothing if there is a `problem`."""
+        if not self.problem and not task.job.draft.folder.is_dir():
+            self.problem = f"it cannot see {task.job.draft.folder}: all machines must share the output's file system"
+        if self.problem:
+            return []
+        try:
+            with self._placing:
+                idle = self._idle = self._idle or self._place_workers()
+            worker = idle.get()
+            try:
+                worker.start()
+                return list(worker.do(task))
+            finally:
+                idle.put(worker)
+        except CannotStartError as error:
+            self.problem = str(error)
+            return []
+
+    def _place_workers(self) -> "queue.LifoQueue[Worker]":
+        """One for each thread, as far as the machine's limit on workers allows."""
+        from gpuface.engine.link import placements
+
+        setup = self.run.setup
+        try:
+            placing = placements(setup.config, setup.device, setup.decoder, self.run.id, setup.activities)
+            plan = self.resources.enter_context(placing)
+        except GpufaceError as error:
+            raise CannotStartError(error) from None
+        numbers = [number for number in own_worker_numbers() if number < plan.workers(number + 1)]
+        if not numbers:
+            raise CannotStartError(f"its machine's GPUs have all the workers that --decoder {setup.decoder} allows")
+        idle: queue.LifoQueue[Worker] = queue.LifoQueue()
+        for number in numbers:
+            assignment = setup, plan.places[number % len(plan.places)]
+            worker = Worker(self.run.timeout_s, partial(tuple, assignment))
+            self.resources.callback(worker.close)
+            idle.put(worker)
+        return idle
+
+
+_hosts: dict[str, _Host] = {}  # by run
+_hosts_lock = threading.RLock()
+
+
+def do_task(run: Run, task: Task) -> list[Message] | Unable:
+    from distributed import get_worker
+
+    # Python lets no daemon start a process, lest it be left behind. Ours end with their parent.
+    multiprocessing.current_process().daemon = False
+    with _hosts_lock:
+        host = _hosts.setdefault(run.id, _Host(run))
+        host.tasks_begun += 1
+    try:
+        return host.do(task) or Unable(get_worker().address, host.problem)
+    finally:
+        with _hosts_lock:
+            host.tasks_ended += 1
+            if host.tasks_ended == host.tasks_begun:
+                timer = threading.Timer(MAX_IDLE_S, _end_if_idle, [host, host.tasks_begun])
+                timer.daemon = True
+                timer.start()
+
+
+def end_run(run_id: str) -> None:
+    """Stops a run's processes, so that none goes on writing or holds a GPU."""
+    with _hosts_lock:
+        if host := _hosts.pop(run_id, None):
+            host.problem = "the run ended"
+            host.resources.close()
+
+
+def _end_if_idle(host: _Host, tasks_begun: int) -> None:
+    with _hosts_lock:
+        if host.tasks_begun == tasks_begun and _hosts.get(host.run.id) is host:
+            end_run(host.run.id)
+
+
+def own_worker_numbers() -> range:
+    from distributed import get_client, get_worker
+
+    return worker_numbers(get_client().scheduler_info(n_workers=-1)["workers"], get_worker().address)
+
+
+def worker_numbers(dask_workers: dict[str, dict[str, Any]], address: str) -> range:
+    """Numbers a machine's threads from 0, going round its Dask workers by name, which outlasts a restart."""
+    own = dask_workers[address]
+    names = sorted(str(other["name"]) for other in dask_workers.values() if other["host"] == own["host"])
+    return range(names.index(str(own["name"])), len(names) * own["nthreads"], len(names))
+
+
+class DaskPool:
+    """The run's side of a cluster, which may grow and shrink during a run."""
+
+    def __init__(self, address: str, timeout_s: float) -> None:
         try:
             from distributed import Client
         except ImportError:
@@ -35,7 +160,6 @@ class DaskPool:
             raise GpufaceError(f"no Dask scheduler answers at {address}: {error}") from None
         self.size = 0
         self._id = os.urandom(8).hex()
-        self._method = method
         self._timeout_s = timeout_s
         self._tasks: dict[Any, Task] = {}  # by future
         self._finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -44,7 +168,7 @@ class DaskPool:
         self._counted = -math.inf
 
     def configure(self, setup: Setup) -> None:
-        self._run = Run(self._id, self._method, self._timeout_s, setup)
+        self._run = Run(self._id, self._timeout_s, setup)
         self._count_workers()
 
     def expect(self, tasks: int) -> None:

@@ -1,24 +1,21 @@
 """A whole run, from inputs to summary.csv."""
 
-import hashlib
 import math
 import os
-import pkgutil
 import sys
 import time
 from collections.abc import Iterable
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuface.batch.inputs import InputClip, Shard, find_clips
+from gpuface.batch.inputs import Shard, find_clips, with_epochs
 from gpuface.batch.report import Reporter, RunReport
-from gpuface.batch.tasks import Failed, Method, Setup, WorkerPool
+from gpuface.batch.tasks import ExtraColumns, Setup, WorkerPool
 from gpuface.core.errors import GpufaceError
 from gpuface.store import layout
-from gpuface.store.place import Place
 from gpuface.store.recipe import Recipe
-from gpuface.store.summary import check_summary, write_summary
+from gpuface.store.summary import check_summary
 
 if TYPE_CHECKING:
     from gpuface.core.config import Config
@@ -26,7 +23,6 @@ if TYPE_CHECKING:
 DECODERS = ("auto", "pyav", "decord", "nvdec")  # as in gpuface.video, which takes long to import
 FORMATS = ("parquet", "csv")
 TIMEOUT_S = 600.0
-BYTES_PER_WORKER = 1 << 20  # of video, to be worth starting a worker before any clip's length is known
 MAX_OPEN_FILES = 10_240  # macOS allows no more
 
 
@@ -35,6 +31,9 @@ def run_batch(
     output: str | Path,
     config: "str | Path | Config" = "default",
     *,
+    activities: bool = False,
+    epochs: str | Path | None = None,
+    join: bool = False,
     device: str = "auto",
     workers: int | None = None,
     decoder: str = "auto",
@@ -42,14 +41,36 @@ def run_batch(
     fps: float | None = None,
     shard: str = "0/1",
     scheduler: str | None = None,
-    pose_model: str | Path | None = None,
+    pose_model: ExtraColumns | None = None,
     timeout_s: float = TIMEOUT_S,
     progress: bool = False,
-    method: Method = Method(),  # noqa: B008 (it is frozen)
 ) -> RunReport:
-    """Do what `gpuface run` does. Wrong usage raises GpufaceError; a clip's failure is in the report.
+    """Analyses clips into a result folder, as `gpuface run` does. Calling it again resumes.
 
-    Notes and failures go to the logger `gpuface`.
+    Args:
+        inputs: One or several video files, folders, patterns or lists.
+        output: The result folder.
+        config: A shipped config's name, a TOML file, or a `Config`.
+        activities: Also look for phones, smoking, drinking and eating. This needs `gpuface[activities]`.
+        epochs: A sheet with the columns clip, start_s and end_s. Only those spans are analysed.
+        join: Take each folder's video files, in natural order, as one trip.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        workers: The number of worker processes. The default is one per core.
+        decoder: "auto", "pyav", "nvdec" or "decord".
+        table_format: "parquet" or "csv".
+        fps: The rate of folders of numbered pictures, and of raw streams that state none.
+        shard: "I/N" does only share I of N, counting from 0.
+        scheduler: The address of a Dask cluster to run on.
+        pose_model: A model from `gpuface pose-features train`, whose angles are added to the frame tables.
+        timeout_s: A clip fails if it makes no progress for this long.
+        progress: Show a bar on a terminal, or else log a line now and then.
+
+    Returns:
+        How many clips were done, partial and skipped, and in `failures` why each failed one did. A clip's failure
+        raises nothing. Notes and failures also go to the logger `gpuface`.
+
+    Raises:
+        GpufaceError: An argument, the config, a model or a sheet is wrong, or no worker can start.
     """
     started = time.monotonic()
     decoder = _choice("decoder", decoder, DECODERS)
@@ -59,56 +80,29 @@ def run_batch(
             raise GpufaceError(f"{name} must be above 0")
     if fps == math.inf:
         raise GpufaceError("--fps must be a finite number")
+    if pose_model and (join or epochs):
+        raise GpufaceError("--pose-model reads whole files, so it goes with neither --join nor --epochs")
     folder = Path(os.path.realpath(output))
     if folder.exists() and not folder.is_dir():
         raise GpufaceError(f"the output {output} is a file, but must be a folder")
     check_summary(folder)
 
     own_shard = Shard.parse(shard)
-    all_clips = find_clips([inputs] if isinstance(inputs, str | Path) else inputs, folder, fps)
-    clips = list(filter(own_shard.holds, all_clips))
+    given = [inputs] if isinstance(inputs, str | Path) else inputs
+    all_clips = find_clips(given, folder, fps, join, has_epochs=epochs is not None)
+    clips = list(filter(own_shard.holds, all_clips if epochs is None else with_epochs(all_clips, Path(epochs))))
     reporter = Reporter(RunReport(len(clips)), progress)
     _allow_many_open_files()
-    with closing(_make_pool(method, workers, scheduler, timeout_s)) as pool, closing(reporter):
-        # Workers take seconds to import torch, so they start before this process loads anything slow.
-        pool.expect(_surely_useful_workers(clips, folder))
-        setup = _make_setup(method, config, device, decoder, table_format, pose_model)
-        _work(folder, clips, {clip.source for clip in all_clips}, setup, pool, reporter)
+    with closing(_make_pool(workers, scheduler, timeout_s)) as pool, closing(reporter):
+        if not folder.exists() and not activities:
+            pool.expect(len(clips))  # every clip is new, so workers can import torch while this process goes on
+        setup = _make_setup(config, activities, device, decoder, table_format, pose_model)
+        from gpuface.batch.schedule import run_clips
+
+        sources = [clip.as_source() for clip in clips]
+        run_clips(folder, sources, {clip.source for clip in all_clips}, setup, pool, reporter)
     reporter.report.seconds = time.monotonic() - started
     return reporter.report
-
-
-def _work(
-    folder: Path, clips: list[InputClip], all_paths: set[str], setup: Setup, pool: WorkerPool, reporter: Reporter
-) -> None:
-    from gpuface.batch.schedule import Scheduler
-    from gpuface.store.ledger import Ledger
-
-    sources = [clip.as_source() for clip in clips]
-    ledger = Ledger(folder, setup.recipe, sources, all_paths)
-    unfinished = []
-    for source in sources:
-        if ledger.is_finished(source):
-            reporter.skipped()
-        else:
-            unfinished.append(source)
-    pool.expect(sum(source.stamp is not None for source in unfinished))
-    reporter.report.moved = ledger.moved
-    if ledger.moved:
-        _summarise(folder, reporter.report)
-    if unfinished:
-        pool.configure(setup)
-    try:
-        Scheduler(pool, ledger, reporter).run(unfinished)
-    finally:
-        _summarise(folder, reporter.report)
-
-
-def _summarise(folder: Path, report: RunReport) -> None:
-    try:
-        write_summary(folder)
-    except OSError as error:
-        report.stopped = report.stopped or f"cannot write the summary: {Failed.because(error).reason}"
 
 
 def _choice(option: str, value: str, allowed: tuple[str, ...]) -> str:
@@ -127,52 +121,37 @@ def _allow_many_open_files() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(MAX_OPEN_FILES, hard), hard))
 
 
-def _make_pool(method: Method, workers: int | None, scheduler: str | None, timeout_s: float) -> WorkerPool:
+def _make_pool(workers: int | None, scheduler: str | None, timeout_s: float) -> WorkerPool:
     if not scheduler:
-        from gpuface.batch.local import LocalPool
+        from gpuface.batch.workers import LocalPool
 
-        return LocalPool(method, workers, timeout_s)
+        return LocalPool(workers, timeout_s)
     if workers:
         raise GpufaceError("--workers does not go with --scheduler: the cluster's own workers are used")
     from gpuface.batch.cluster import DaskPool
 
-    return DaskPool(method, scheduler, timeout_s)
-
-
-def _surely_useful_workers(clips: list[InputClip], folder: Path) -> int:
-    """Judged by a few clips that have never been run. The pool starts more as soon as there is work for them."""
-    count = 0
-    for clip in clips[:256]:
-        with suppress(OSError, ValueError):
-            if not Place(folder, clip.name).path(layout.STATUS).exists():
-                count += max(Path(clip.source).stat().st_size // BYTES_PER_WORKER, 1)
-    return count
+    return DaskPool(scheduler, timeout_s)
 
 
 def _make_setup(
-    method: Method,
     config_source: "str | Path | Config",
+    activities: bool,
     device: str,
     decoder: str,
     table_format: str,
-    pose_model: str | Path | None,
+    pose_model: ExtraColumns | None,
 ) -> Setup:
+    from gpuface.activity.model import prepare
     from gpuface.core.config import load_config
+    from gpuface.core.model import model_hash
 
     config = load_config(config_source)
-    pose_path = Path(pose_model).absolute() if pose_model else None
     recipe = Recipe(
         config=config.model_dump(mode="json"),
         named_settings=frozenset(config.events.model_fields_set),
-        model_hash=pkgutil.resolve_name(method.model_hash)(config.model_path),
-        pose_model_hash=_pose_model_hash(pose_path) if pose_path else None,
+        model_hash=model_hash(config.model_path),
+        pose_model_hash=pose_model.hash if pose_model else None,
         table=layout.table_suffix(table_format),
+        activity_model=prepare(config.events) if activities else None,
     )
-    return Setup(config, recipe, device, decoder, pose_path)
-
-
-def _pose_model_hash(path: Path) -> str:
-    from gpuface.pose_features.model import PoseModel
-
-    PoseModel.load(path)  # a damaged one stops the run here
-    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+    return Setup(config, recipe, device, decoder, pose_model)

@@ -1,7 +1,7 @@
 """What passes between a run and its workers. Importing this is cheap."""
 
 import errno
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -9,19 +9,21 @@ from typing import TYPE_CHECKING, Any, Protocol
 from gpuface.core.errors import GpufaceError
 
 if TYPE_CHECKING:
-    from gpuface.behaviour.verdicts import Correction
+    from gpuface.core.columns import Columns
     from gpuface.core.config import Config
-    from gpuface.core.event_settings import EventSettings
-    from gpuface.store.place import Draft
-    from gpuface.store.recipe import Drafted, Recipe
+    from gpuface.store.recipe import Drafted, Job, Recipe, VideoIdentity
+    from gpuface.video import Video
+
+BYTES_PER_WORKER = 1 << 20  # of video, to be worth starting a worker before any clip's length is known
 
 
-@dataclass(frozen=True)
-class Method:
-    """The analysis that workers run, by importable names, so that the run itself need not import torch."""
+class ExtraColumns(Protocol):
+    """Adds columns to a clip's frame table, as a pose model does. It is pickled for the workers."""
 
-    engine: str = "gpuface.engine.pipeline:Engine"
-    model_hash: str = "gpuface.core.model:model_hash"
+    hash: str  # identifies what it adds
+
+    def add(self, windows: "Iterable[Columns]", video: "Video", device: Any) -> "Iterator[Columns]":
+        """`windows` are all of the clip's rows, in order."""
 
 
 @dataclass(frozen=True)
@@ -32,43 +34,35 @@ class Setup:
     recipe: "Recipe"
     device: str
     decoder: str
-    pose_model: Path | None
+    pose_model: ExtraColumns | None
 
-
-@dataclass(frozen=True)
-class Job:
-    """One clip."""
-
-    name: str
-    source: Path
-    fps: float | None
-    draft: "Draft"
-    settings: "EventSettings"
-    corrections: "list[Correction]"
+    @property
+    def activities(self) -> bool:
+        return self.recipe.activity_model is not None
 
 
 @dataclass(frozen=True)
 class AnalyseClip:
-    """Gives `CutIntoParts` if the clip can be cut, and otherwise does all of it."""
+    """Survey a clip. Then cut it into parts for up to `shares` workers if it is long, or else do all of it."""
 
-    job: Job
+    job: "Job"
     shares: int
 
 
 @dataclass(frozen=True)
 class AnalysePart:
-    job: Job
+    job: "Job"
     number: int
-    plan: bytes = field(repr=False)  # the survey and the part, pickled: the run only passes them on
+    plan: bytes = field(repr=False)  # pickled, so that the run can pass it on without importing torch
 
 
 @dataclass(frozen=True)
 class PartRows:
-    """Those of one part, in a file of the draft."""
+    """The rows of one part, in a temporary file of the clip's draft."""
 
     number: int
     path: Path
-    fields: list[tuple[str, str]]  # NumPy's description of a row
+    fields: list[tuple[str, str, tuple[int, ...]]]  # NumPy's description of a row
     frames: int
     damage: str | None
     info: dict[str, Any]  # of the video and its survey
@@ -78,7 +72,7 @@ class PartRows:
 class Join:
     """Write a clip's table and findings from the rows of its parts."""
 
-    job: Job
+    job: "Job"
     parts: list[PartRows]
 
 
@@ -86,7 +80,7 @@ class Join:
 class FindEvents:
     """Write a clip's findings again from its stored table."""
 
-    job: Job
+    job: "Job"
     table: Path
 
 
@@ -127,6 +121,13 @@ class Failed:
 
 Result = CutIntoParts | PartRows | Written | Failed  # ends a task
 Message = Advanced | Result
+
+
+def useful_workers(source: "VideoIdentity") -> int:
+    """How many a clip will probably keep busy. One that started only after the survey would come seconds late."""
+    if source.stamp is None:
+        return 0
+    return max(source.size // BYTES_PER_WORKER, 1) if source.spans is None else 1
 
 
 class WorkerPool(Protocol):

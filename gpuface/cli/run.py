@@ -15,6 +15,13 @@ def command(
     config: Annotated[
         str, typer.Option(metavar="NAME|FILE", help="default, fast, paper, shrp2, or a TOML file.")
     ] = "default",
+    activities: Annotated[
+        bool, typer.Option("--activities", help="Also find phones, smoking, drinking and eating.")
+    ] = False,
+    epochs: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Analyse only this sheet's spans: clip, start_s, end_s.")
+    ] = None,
+    join: Annotated[bool, typer.Option("--join", help="Take each folder's video files as one trip.")] = False,
     device: Annotated[str, typer.Option(metavar="auto|cpu|cuda[:N]", help="cuda uses every visible GPU.")] = "auto",
     workers: Annotated[
         int | None, typer.Option(metavar="N", help="Worker processes.", show_default="one per core")
@@ -26,7 +33,7 @@ def command(
         str, typer.Option("--format", metavar="parquet|csv", help="Format of the frame tables.")
     ] = "parquet",
     fps: Annotated[
-        float | None, typer.Option(metavar="N", help="Take each folder of numbered pictures as a clip at this rate.")
+        float | None, typer.Option(metavar="N", help="Frame rate of folders of numbered pictures and of raw streams.")
     ] = None,
     shard: Annotated[str, typer.Option(metavar="I/N", help="Do only share I of N, counting from 0.")] = "0/1",
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
@@ -42,6 +49,11 @@ def command(
     from gpuface.batch.run import run_batch
     from gpuface.store import layout
 
+    pose_columns = None
+    if pose_model:
+        from gpuface.pose_features.apply import PoseColumns
+
+        pose_columns = PoseColumns(pose_model)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     try:
@@ -49,6 +61,9 @@ def command(
             inputs,
             output,
             config,
+            activities=activities,
+            epochs=epochs,
+            join=join,
             device=device,
             workers=workers,
             decoder=decoder,
@@ -56,7 +71,7 @@ def command(
             fps=fps,
             shard=shard,
             scheduler=scheduler,
-            pose_model=pose_model,
+            pose_model=pose_columns,
             timeout_s=timeout,
             progress=True,
         )

@@ -1,5 +1,6 @@
 """A pose model's angles as extra columns of the frame table."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -14,10 +15,28 @@ from gpuface.pose_features.model import PoseModel
 from gpuface.pose_features.perceptron import predict
 from gpuface.pose_features.points import has_face, six_points
 from gpuface.pose_features.settings import Feature, gray_error
+from gpuface.video import Video
+
+
+class PoseColumns:
+    """A pose model's file, as a batch takes it. Raises GpufaceError if the file is damaged."""
+
+    def __init__(self, path: str | Path) -> None:
+        self._model = PoseModel.load(path)
+        self.hash = hashlib.sha256(Path(path).read_bytes()).hexdigest()[:16]
+
+    def add(self, windows: Iterable[Columns], video: Video, device: str | torch.device) -> Iterator[Columns]:
+        assert video.path
+        return with_pose_columns(self._model, video.path, windows, device, video.info.fps, video.info.stream)
 
 
 def with_pose_columns(
-    model: PoseModel, source: Path, windows: Iterable[Columns], device: str | torch.device, fps: float | None = None
+    model: PoseModel,
+    source: Path,
+    windows: Iterable[Columns],
+    device: str | torch.device,
+    fps: float | None = None,
+    stream: int | None = None,
 ) -> Iterator[Columns]:
     """All of a clip's `windows`, in order, each with custom_yaw, custom_pitch and custom_roll.
 
@@ -26,7 +45,7 @@ def with_pose_columns(
     """
     device, feature = torch.device(device), model.feature
     weights = torch.from_numpy(model.weights).to(device)
-    pictures = clip_pictures(Path(source), feature.needs_colour, fps)  # opened only once a picture is asked for
+    pictures = clip_pictures(Path(source), feature.needs_colour, fps, stream)  # opened at the first picture
     past = np.empty((0, 6, 2), np.float32)  # the points that the delay line still needs
     saw_a_face = answered = False
     for columns in windows:

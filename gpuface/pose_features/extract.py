@@ -35,15 +35,17 @@ def delayed_angles(points: np.ndarray, frames: np.ndarray, delay: int, device: t
     return every_row.index_copy_(0, torch.from_numpy(seen).to(device), line)
 
 
-def clip_pictures(path: Path, colour: bool, fps: float | None = None) -> Iterator[np.ndarray]:
+def clip_pictures(
+    path: Path, colour: bool, fps: float | None = None, stream: int | None = None
+) -> Iterator[np.ndarray]:
     """A clip's frames, numbered and turned as in its frame table: uint8 (H, W), or RGB (H, W, 3)."""
     if not colour:
-        with open_video(path, "pyav", fps=fps) as video:
+        with open_video(path, "pyav", fps=fps, stream=stream) as video:
             yield from (picture for _, picture in video.frames())
     elif fps and path.is_dir():
         yield from _folder_in_colour(path, fps)
     else:
-        yield from _file_in_colour(path)
+        yield from _file_in_colour(path, stream)
 
 
 def _folder_in_colour(folder: Path, fps: float) -> Iterator[np.ndarray]:
@@ -56,7 +58,7 @@ def _folder_in_colour(folder: Path, fps: float) -> Iterator[np.ndarray]:
             yield picture if picture.shape[:2] == gray.shape else np.dstack([gray] * 3)
 
 
-def _file_in_colour(path: Path) -> Iterator[np.ndarray]:
+def _file_in_colour(path: Path, number: int | None) -> Iterator[np.ndarray]:
     def show(frame: VideoFrame, stream: VideoStream) -> Picture:
         pixels = frame.to_ndarray(format="rgb24", threads=1)
         if not source.display.as_stored or (frame.width, frame.height) != source.display.stored:
@@ -64,7 +66,7 @@ def _file_in_colour(path: Path) -> Iterator[np.ndarray]:
             pixels = np.dstack([source.display.show(plane, stream).luma for plane in planes])
         return Picture(pixels, False)
 
-    with closing(Source(path)) as source:
+    with closing(Source(path, stream=number)) as source:
         yield from (picture.luma for _, picture in source.read(0, np.inf, None, show))
 
 

@@ -64,8 +64,14 @@ def open_video(
 def needs_rate(path: Path) -> bool:
     """True if the file is a raw stream that states no frame rate."""
     try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            head = file.read(8)
+        if head[4:] == b"ftyp" or head.startswith((b"RIFF", b"\x1a\x45\xdf\xa3")):
+            return False  # MP4, AVI or Matroska, which spares most of an archive a slow opening
         container, stream = open_stream(path)
-    except VideoError:
+    except (VideoError, OSError):
         return False
     with container:
         return states_no_rate(container, stream)
