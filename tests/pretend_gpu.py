@@ -1,6 +1,7 @@
 """A GPU that computes on the CPU, and is as strict as a real one about mixing devices and about graphs."""
 
 from contextlib import contextmanager
+from unittest.mock import Mock
 
 import torch
 from torch import Tensor
@@ -48,6 +49,7 @@ class PretendGpu(TorchFunctionMode):
         self.waits = 0
         self.recording = None
         self.current = None
+        self.warmed_up = []  # streams
 
     def install(self, monkeypatch):
         monkeypatch.setattr("gpuface.core.devices.gpu_count", lambda: 8)
@@ -56,7 +58,15 @@ class PretendGpu(TorchFunctionMode):
         monkeypatch.setattr(torch.cuda, "device", self._make_current)
         monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
         monkeypatch.setattr(torch.cuda, "graph", self._record)
+        monkeypatch.setattr(torch.cuda, "Stream", lambda device: Mock())
+        monkeypatch.setattr(torch.cuda, "current_stream", Mock)
+        monkeypatch.setattr(torch.cuda, "stream", self._warm_up)
         return self
+
+    @contextmanager
+    def _warm_up(self, stream):
+        yield
+        self.warmed_up.append(stream)
 
     @contextmanager
     def _make_current(self, device):
@@ -65,7 +75,8 @@ class PretendGpu(TorchFunctionMode):
         self.current = before
 
     @contextmanager
-    def _record(self, graph, pool):
+    def _record(self, graph, pool, stream):
+        assert self.warmed_up.pop() is stream
         self.recording = graph
         yield
         self.recording = None

@@ -1,5 +1,7 @@
 """The GPU's code on a pretend GPU, the checks that guard a real one, and then the real thing."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -18,7 +20,7 @@ from gpuface.engine.doctor import check_gpu
 from gpuface.engine.selfcheck import bundled_faces, checked_runner, compare
 from gpuface.face.exemplars import words
 from gpuface.face.stage import FaceStage
-from gpuface.kernels.batching import Batcher
+from gpuface.kernels.batching import Batcher, CaptureError, Replayer
 from gpuface.store.tables import to_columns
 
 
@@ -40,14 +42,14 @@ def test_the_whole_route_on_a_gpu_gives_the_cpus_table(gpu, demo_frames, config,
     on_gpu = configured(config, str(GPU), eight_bit=False)
     found = on_gpu.frames(frames.to(GPU) if frames_on_gpu else frames)
     assert found["yaw"].null_count == 0
-    assert b'"device": "cuda"' in b"".join(found.schema.metadata.values())
+    assert json.loads(found.schema.metadata[b"gpuface"])["device"] == "cuda"
     assert_agree(found, configured(config, eight_bit=False).frames(frames))
 
 
 @pytest.mark.parametrize("config", ["default", "paper"])
 def test_a_batch_is_one_graph_on_the_current_device_and_waits_once(gpu, config, monkeypatch):
     settings = load_config(config).face.model_copy(update={"hypotheses": 128})
-    runner = checked_runner(load_model(MODEL), settings, GPU, replays=True)  # which holds the replays to the CPU's
+    runner = checked_runner(load_model(MODEL), settings, GPU, graphs=True)  # which holds the replays to the CPU's
     stage, sample, index = FaceStage(settings, runner), bundled_faces(), np.arange(8)
     faces = stage.fit(sample.frames, index, sample.heads)
 
@@ -70,6 +72,19 @@ def test_a_gpu_that_gives_wrong_words_is_refused_by_cuda_and_passed_over_by_auto
     monkeypatch.setattr("gpuface.engine.selfcheck.resolve_devices", lambda name: [str(GPU)])
     assert Analyzer().device.type == "cpu"
     assert "cuda:7 cannot be used" in caplog.text
+
+
+def test_a_failed_capture_is_told_from_a_function_that_fails(gpu):
+    def fails(given, always=False):
+        if always or gpu.recording:
+            raise RuntimeError("CUDA error")
+        return given
+
+    with pytest.raises(RuntimeError) as always:
+        Replayer(GPU)("step", lambda given: fails(given, always=True), torch.ones(1))
+    assert always.type is RuntimeError
+    with pytest.raises(CaptureError):
+        Replayer(GPU)("step", fails, torch.ones(1))
 
 
 def test_the_callers_choice_of_tf32_is_set_aside_and_put_back(gpu):

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from gpuface.core import devices
@@ -11,6 +13,16 @@ def test_without_a_gpu_auto_is_the_cpu_and_cuda_is_an_error(monkeypatch):
     for name in ("cuda", "cuda:0"):
         with pytest.raises(GpufaceError, match="no NVIDIA driver"):
             resolve_devices(name)
+
+
+@pytest.mark.parametrize(("error", "reason"), [(100, "shows no GPU"), (802, "error 802, system not yet initialized")])
+def test_the_drivers_own_error_is_given(monkeypatch, error, reason):
+    def explain(_, text):
+        text._obj.value = b"system not yet initialized"
+
+    monkeypatch.setattr(devices, "_driver", lambda: SimpleNamespace(cuInit=lambda _: error, cuGetErrorString=explain))
+    with pytest.raises(GpufaceError, match=reason):
+        resolve_devices("cuda")
 
 
 def test_every_visible_gpu_is_used_unless_one_is_named(monkeypatch):

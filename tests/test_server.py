@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -9,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from multiprocessing import AuthenticationError
-from multiprocessing.connection import Client
+from multiprocessing.connection import Client, Listener
 
 import light_server
 import numpy as np
@@ -20,7 +21,7 @@ from gpuface.core import devices
 from gpuface.core.config import load_config
 from gpuface.core.errors import GpufaceError, VideoError
 from gpuface.engine import link
-from gpuface.engine.link import Link, Server, new_secret, placements
+from gpuface.engine.link import FAISS, GRAPHS, Link, Server, new_secret, placements
 from gpuface.face.steps import Step, record_type
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="sends signals to servers")
@@ -125,6 +126,64 @@ def test_only_those_who_know_the_secret_are_served(connect):
     with pytest.raises(AuthenticationError):
         Client(client.server.address, authkey=b"wrong")
     assert ask(client, 5)[0, 0] == 5
+
+
+def test_a_silent_connection_holds_nobody_up_and_is_closed(connect):
+    first = connect()
+    with socket.socket(socket.AF_UNIX) as silent:
+        silent.connect(first.server.address)
+        assert ask(connect(), 5)[0, 2] == first.greeting.process_id
+        silent.settimeout(30)
+        assert b"#CHALLENGE#" in silent.makefile("rb").read()  # which returns when the server hangs up
+
+
+def test_a_server_says_nothing_to_another_user(light, monkeypatch):
+    monkeypatch.setenv("PEER_USER", str(os.geteuid() + 1))  # what the light server takes its peers for
+    server, others = Server("cuda:0", load_config(), new_secret()), psutil.Process().children()
+    link._start(server)
+    [process] = (child for child in psutil.Process().children() if child not in others)
+    try:
+        with socket.socket(socket.AF_UNIX) as stranger:
+            while stranger.connect_ex(server.address) and process.is_running():
+                time.sleep(0.05)
+            assert stranger.recv(100) == b""
+    finally:
+        process.kill()
+
+
+def test_a_client_reads_nothing_from_another_users_server(monkeypatch):
+    monkeypatch.setattr(link, "_peer_user", lambda _: os.geteuid() + 1)
+    server = Server("cuda:0", load_config(), new_secret())
+    with Listener(server.address), pytest.raises(GpufaceError, match="another user"):
+        Link(server)
+
+
+def test_a_client_does_not_wait_for_ever_on_a_silent_server(monkeypatch):
+    monkeypatch.setattr(link, "HANDSHAKE_S", 0.1)
+    server = Server("cuda:0", load_config(), new_secret())
+    with Listener(server.address), Client(server.address) as connection, pytest.raises(EOFError):
+        link.shake_hands(connection, server.secret, as_server=False)
+
+
+@pytest.mark.parametrize(
+    ("level", "lost", "kept"),
+    [(light_server.NEEDS_NO_GRAPHS, GRAPHS, FAISS), (light_server.NEEDS_NO_FAISS, FAISS, GRAPHS)],
+)
+def test_an_aid_that_fails_is_the_only_thing_lost(light, caplog, level, lost, kept):
+    server = Server(light_server.GPU_WITH_AIDS, load_config(), new_secret())
+    with closing(Link(server)) as client:
+        assert ask(client, level)[0, 0] == level
+        with closing(Link(server)) as newcomer:
+            assert newcomer.greeting == client.greeting
+            assert newcomer.server.aids == {kept}
+    assert f"goes on without {lost}" in caplog.text
+
+
+def test_a_gpu_on_which_faiss_dies_at_the_start_is_used_without_it(light, monkeypatch):
+    monkeypatch.setattr(devices, "gpu_count", lambda: 3)
+    monkeypatch.setattr(link, "MAX_STARTS", 1)
+    with placements(load_config(), light_server.GPU_WITHOUT_FAISS) as placement:
+        assert placement.places[0].aids == {GRAPHS}
 
 
 def test_a_server_that_cannot_start_is_given_up(monkeypatch):

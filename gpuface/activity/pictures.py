@@ -1,36 +1,70 @@
 """The picture side of the image-text model, on one device."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from gpuface.activity.model import load_pretrained
 from gpuface.core.cuda import working_on
-from gpuface.kernels.batching import Batcher
+from gpuface.kernels.batching import Batcher, staged
 from gpuface.kernels.layers import cpu_has_bfloat16
+
+BATCH_SIZES = {"cpu": 1, "cuda": 256}  # one picture's features stay in a core's cache
 
 
 class PictureEmbedder:
-    """Computes in half precision on a GPU. With `eight_bit`, a CPU uses the fastest numbers that it has."""
+    """Computes in half precision on a GPU. On a CPU it computes in floats, or with `eight_bit` mostly in integers."""
 
-    def __init__(self, folder: Path, device: torch.device, eight_bit: bool) -> None:
+    def __init__(self, folder: Path, device: torch.device, eight_bit: bool = False) -> None:
         self._device = device
         self._dtype = torch.float16 if device.type == "cuda" else torch.float32
-        if device.type == "cpu" and eight_bit and cpu_has_bfloat16():
-            self._dtype = torch.bfloat16
         self._network = load_pretrained("SiglipVisionModel", folder).to(device, self._dtype)
-        self._batcher = Batcher(device, 256 if device.type == "cuda" else 2)
+        self.batcher = Batcher(device, BATCH_SIZES[device.type])
+        if eight_bit:
+            self._network.encoder.layers = nn.ModuleList(map(_EightBitBlock, self._network.encoder.layers))
 
     @torch.inference_mode()
-    def __call__(self, pictures: np.ndarray) -> np.ndarray:
-        """Gray uint8 pictures (B, side, side) -> float32 embeddings (B, D)."""
+    def on_patches(self, _: object, *requests: np.ndarray) -> np.ndarray:
+        """Records whose one field, `patch`, is a gray uint8 picture -> float32 embeddings (B, D)."""
+        pictures = staged(requests, self._device).unflatten(1, requests[0]["patch"].shape[1:])
         with working_on(self._device):
-            (embeddings,) = self._batcher(lambda batch: [self._embed(batch)], torch.from_numpy(pictures))
+            (embeddings,) = self.batcher(self._embed, pictures)
             return embeddings.cpu().numpy()
 
-    def _embed(self, pictures: Tensor) -> Tensor:
+    def _embed(self, pictures: Tensor) -> list[Tensor]:
         pixels = F.interpolate(pictures[:, None] / 127.5 - 1, self._network.config.image_size, mode="bilinear")
-        return self._network(pixels.to(self._dtype).expand(-1, 3, -1, -1)).pooler_output.float()
+        return [self._network(pixels.to(self._dtype).expand(-1, 3, -1, -1)).pooler_output.float()]
+
+
+class _EightBitBlock(nn.Module):
+    """A `SiglipEncoderLayer` with its products in 8 bits, and its attention in bfloat16 where that is fast."""
+
+    def __init__(self, block: Any) -> None:
+        from gpuface.kernels.eight_bit import RotatedLinear  # a GPU's process needs no Numba
+
+        super().__init__()
+        attention, perceptron = block.self_attn, block.mlp
+        self._heads, self._scale = attention.num_heads, attention.scale
+        self._project = nn.Sequential(
+            block.layer_norm1, RotatedLinear(attention.q_proj, attention.k_proj, attention.v_proj)
+        )
+        self._merge = RotatedLinear(attention.out_proj)
+        # The exact GELU is within 0.0005 of the model's own, and four times as fast.
+        self._perceptron = nn.Sequential(
+            block.layer_norm2, RotatedLinear(perceptron.fc1), nn.GELU(), RotatedLinear(perceptron.fc2)
+        )
+
+    def forward(self, tokens: Tensor, *_: Any, **__: Any) -> Tensor:
+        """(B, tokens, width) -> the same."""
+        projected = self._project(tokens).unflatten(-1, (3, self._heads, -1)).permute(2, 0, 3, 1, 4)
+        if cpu_has_bfloat16():  # torch's own attention gains nothing from it
+            queries, keys, values = projected.to(torch.bfloat16, memory_format=torch.contiguous_format)
+            attended = (self._scale * queries @ keys.mT).softmax(-1) @ values
+        else:
+            attended = F.scaled_dot_product_attention(*projected)
+        tokens = self._merge(attended.transpose(1, 2).flatten(2)).add_(tokens)
+        return self._perceptron(tokens).add_(tokens)

@@ -7,7 +7,7 @@ import numpy as np
 from gpuface.behaviour.events import Event, events_from_runs
 from gpuface.behaviour.timeline import Timeline
 from gpuface.behaviour.two_states import episodes
-from gpuface.core.activities import LOG_ODDS, MAX_LOOK_GAP_S
+from gpuface.core.activities import LOG_ODDS, MAX_LOOK_GAP_S, probability_of
 from gpuface.core.columns import Columns
 
 MAX_HEADLESS_S = 30.0  # a hand or a cup hides the face for less than this, so after it the seat may be empty
@@ -26,15 +26,14 @@ def find_activities(columns: Columns, timeline: Timeline, has_head: np.ndarray, 
     for column in (name for name in columns if name.startswith(LOG_ODDS)):
         name = column.removeprefix(LOG_ODDS)
         looked = np.isfinite(columns[column])
-        seen = usable & _is_near(timeline, looked, MAX_LOOK_GAP_S / 2) & _is_near(timeline, has_head, MAX_HEADLESS_S)
+        seen = usable & _is_near(timeline, looked, MAX_LOOK_GAP_S) & _is_near(timeline, has_head, MAX_HEADLESS_S)
         found.seen[name] = seen
         if not seen.any():
             continue
         picture_evidence = np.clip(columns[column][looked] / CERTAIN_LOG_ODDS, -1, 1)
         evidence = np.interp(timeline.starts, timeline.starts[looked], picture_evidence)
         first, stop = episodes(timeline, np.where(seen, evidence, -np.inf), MIN_EVIDENCE_S)
-        picture_probability = (1 + np.tanh(columns[column][looked] / 2)) / 2
-        probability = np.interp(timeline.starts, timeline.starts[looked], picture_probability)
+        probability = np.interp(timeline.starts, timeline.starts[looked], probability_of(columns[column][looked]))
         found.events.extend(events_from_runs(name, timeline, first, stop, timeline.mean(first, stop, probability)))
     return found
 

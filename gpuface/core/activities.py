@@ -17,7 +17,7 @@ TAKEN_NAMES = ("blink", "long_closure", "yawn", "head_off_road", "eyes_off_road"
 EMBEDDING = "embedding"  # int8 (N, D): the direction of each picture's embedding, or all zero if there is none
 EMBEDDING_FRAME = "embedding_frame"  # (K,): in a sparse table, the frame of each row of EMBEDDING
 LOG_ODDS = "activity_log_odds:"  # before an activity's name. float32 (N,): NaN in frames that were not looked at
-MAX_LOOK_GAP_S = 3.0  # the longest time between two pictures while the driver is in view
+MAX_LOOK_GAP_S = 2.0  # the longest time between two pictures while the driver is in view
 
 Wording = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, min_length=1, max_length=200)]
 
@@ -54,6 +54,10 @@ def _plain_names(activities: dict[str, Activity]) -> dict[str, Activity]:
 
 # The config's [activities]. They are added to the shipped ones, and replace those of the same name.
 Activities = Annotated[dict[str, Activity], Field(max_length=MAX_ACTIVITIES), AfterValidator(_plain_names)]
+
+
+def probability_of(log_odds: np.ndarray) -> np.ndarray:
+    return (1 + np.tanh(log_odds / 2)) / 2
 
 
 def split_embeddings(columns: Columns) -> tuple[Columns, Columns]:

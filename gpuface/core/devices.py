@@ -12,6 +12,7 @@ from pathlib import Path
 from gpuface.core.errors import GpufaceError
 
 CPU_SERVER = "cpu-server"  # the way of a run on a GPU, with the CPU in its place: for tests and timing
+CUDA_ERROR_NO_DEVICE = 100
 
 
 def resolve_devices(name: str) -> list[str]:
@@ -38,7 +39,7 @@ def is_auto(name: str) -> bool:
 
 
 def gpu_count() -> int:
-    """Asking the driver makes no CUDA context."""
+    """Asks the driver, which makes no CUDA context."""
     driver, count = _driver(), ctypes.c_int(0)
     if driver and driver.cuInit(0) == 0:
         driver.cuDeviceGetCount(ctypes.byref(count))
@@ -46,7 +47,13 @@ def gpu_count() -> int:
 
 
 def why_no_gpu() -> str:
-    return "the NVIDIA driver shows no GPU" if _driver() else "no NVIDIA driver is installed"
+    driver, meaning = _driver(), ctypes.c_char_p()
+    if not driver:
+        return "no NVIDIA driver is installed"
+    if (error := driver.cuInit(0)) in (0, CUDA_ERROR_NO_DEVICE):
+        return "the NVIDIA driver shows no GPU"
+    driver.cuGetErrorString(error, ctypes.byref(meaning))
+    return f"the NVIDIA driver does not start: error {error}, {(meaning.value or b'unknown').decode()}"
 
 
 def driver_cuda_version() -> int:
@@ -58,7 +65,7 @@ def driver_cuda_version() -> int:
 
 
 def first_line(error: BaseException) -> str:
-    """CUDA's errors go on with advice on debugging."""
+    """Cuts an error's message short, as CUDA's go on with advice on debugging."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 

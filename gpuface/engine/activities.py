@@ -1,74 +1,70 @@
 """Looking at the driver's upper body about once a second, and scoring what was seen. Importing this needs no torch."""
 
-import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-import cv2
 import numpy as np
 
+from gpuface.activity.looking import SIDE, choose_looks, picture_records, upper_body
 from gpuface.activity.model import model_folder, model_hash
 from gpuface.activity.wordings import log_odds
-from gpuface.core.activities import EMBEDDING, LOG_ODDS, embeddings_by_row, split_embeddings
+from gpuface.core.activities import EMBEDDING, LOG_ODDS, embeddings_by_row, probability_of, split_embeddings
 from gpuface.core.columns import Columns
 from gpuface.core.config import Config
 from gpuface.core.event_settings import EventSettings
 from gpuface.core.types import Heads
+from gpuface.engine.link import EMBED, Link
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-SIDE = 224  # of a picture, in pixels
-BODY_HEADS = 2.6  # the same in head sizes
-BELOW_HEAD = 0.3  # head sizes from the head's centre down to the picture's
+    from gpuface.face.stage import Runner
 
-
-def upper_body(frame: np.ndarray, head: Heads) -> np.ndarray:
-    """The uint8 square (SIDE, SIDE) around one head in a gray frame. It is black if the head is unknown."""
-    if not head.known[0]:
-        return np.zeros((SIDE, SIDE), np.uint8)
-    side = max(round(BODY_HEADS * head.size[0]), 1)
-    x, y = (head.centre[0] + (0, BELOW_HEAD * head.size[0]) - side / 2).round().astype(int)
-    square = cv2.warpAffine(frame, np.array([[1.0, 0, -x], [0, 1, -y]]), (side, side), flags=cv2.INTER_NEAREST)
-    return cv2.resize(square, (SIDE, SIDE), interpolation=cv2.INTER_AREA if side > SIDE else cv2.INTER_CUBIC)
+MAX_PICTURES = 256  # in one request to a server
 
 
 class ActivityWatcher:
-    """Embeds pictures of the driver, in this process or in the GPU's server that `runner` reaches."""
+    """Embeds pictures of the driver on the device, or in the server, where `runner` runs Stage 2."""
 
-    def __init__(self, config: Config, runner: Any) -> None:
-        import torch
-
-        from gpuface.activity.pictures import PictureEmbedder
+    def __init__(self, config: Config, runner: "Runner | Link") -> None:
+        from gpuface.engine.selfcheck import picture_runner
 
         self._settings = config.events
-        folder = model_folder(config.events.activity_model)
-        self.model_hash = model_hash(folder)
-        self.width = json.loads((folder / "config.json").read_bytes())["vision_config"].get("hidden_size", 768)
-        self._embedder = PictureEmbedder(folder, torch.device("cpu"), config.eight_bit)
+        self.model_hash = model_hash(model_folder(config.events.activity_model))
+        self._runner = picture_runner(config, runner)
+        self.width = self._runner.on_patches(EMBED, picture_records([np.zeros((SIDE, SIDE), np.uint8)])).shape[1]
 
     def in_window(self, frames: "Tensor", times: np.ndarray, heads: Heads, seats: Heads) -> np.ndarray:
-        """The int8 embeddings (N, D) of uint8 frames (N, H, W), all zero in those that are not looked at."""
-        embeddings = np.zeros((len(times), self.width), np.int8)
+        """The int8 embeddings (N, D) of uint8 frames (N, H, W), all zero in those that are not looked at.
+
+        Where the head is unknown, it looks at the seat. There is a seat for each frame, or none at all.
+        """
         heads = heads.copy()
         if len(seats):
-            heads[~heads.known] = seats[np.flatnonzero(~heads.known) % len(seats)]
-        looks = np.flatnonzero((np.diff(np.floor(times + 0.5), prepend=np.floor(times[0] + 0.5)) > 0) & heads.known)
-        if len(looks):
-            pictures = [upper_body(frames[look].cpu().numpy(), heads[[look]]) for look in looks]
-            embeddings[looks] = self._embed(np.stack(pictures))
-        return embeddings
+            heads[~heads.known] = seats[~heads.known]
+
+        def picture(frame: int) -> np.ndarray:
+            return upper_body(frames[frame].cpu().numpy(), heads[[frame]])
+
+        looks = choose_looks(times, picture)
+        return self._embed(np.array([picture(frame) for frame in looks]), looks, len(times))
 
     def in_stills(self, pictures: np.ndarray) -> Columns:
         """Each activity's probability (N,) in pictures (N, SIDE, SIDE) from `upper_body`; NaN for a black one."""
-        shown = pictures.any((1, 2))
-        embeddings = self._embed(pictures[shown]) if shown.any() else np.zeros((0, self.width))
-        scores = log_odds(embeddings, self._settings, self.model_hash)
-        return {name: _spread((1 + np.tanh(odds / 2)) / 2, shown, len(shown)) for name, odds in scores.items()}
+        embeddings = self._embed(pictures, np.arange(len(pictures)), len(pictures))
+        shown = embeddings.any(1)
+        scores = log_odds(embeddings[shown], self._settings, self.model_hash)
+        return {name: _spread(probability_of(odds), shown, len(shown)) for name, odds in scores.items()}
 
-    def _embed(self, pictures: np.ndarray) -> np.ndarray:
-        embeddings = self._embedder(pictures)
-        return np.round(127 * embeddings / np.abs(embeddings).max(1, keepdims=True)).astype(np.int8)
+    def _embed(self, pictures: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
+        """Puts each picture's embedding in its row of an int8 matrix (count, D). Black pictures are left out."""
+        embeddings = np.zeros((count, self.width), np.int8)
+        shown = np.flatnonzero(pictures.any((1, 2)))
+        for start in range(0, len(shown), MAX_PICTURES):
+            some = shown[start : start + MAX_PICTURES]
+            found = self._runner.on_patches(EMBED, picture_records(pictures[some]))
+            embeddings[rows[some]] = np.round(127 * found / np.abs(found).max(1, keepdims=True))
+        return embeddings
 
 
 def with_activity_scores(columns: Columns, settings: EventSettings, video: Mapping[str, Any]) -> Columns:

@@ -5,6 +5,8 @@ import logging
 import mmap
 import os
 import pickle
+import socket
+import struct
 import subprocess
 import sys
 import tempfile
@@ -14,8 +16,8 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from multiprocessing.connection import Client, Connection
-from typing import NamedTuple
+from multiprocessing.connection import Client, Connection, answer_challenge, deliver_challenge
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -28,27 +30,38 @@ SERVER_MODULE = "gpuface.engine.server"
 MAX_STARTS = 3  # in a row that end before the server is ready
 MAX_FAULTS = 2  # of a server that had one request to itself; the first may have been chance
 START_TIMEOUT_S = 600  # torch loads slowly from a network disk
+HANDSHAKE_S = 10
 RETRY_S = 0.05
 READY = b"ready\n"  # what a server tells the process that started it
+
+# Aids make a server faster. If one of them fails, the next server does without it.
+GRAPHS, FAISS = "CUDA graphs", "FAISS"
+ALL_AIDS = frozenset({GRAPHS, FAISS})
+
+EMBED: Literal["embed"] = "embed"  # pictures -> their embeddings, for activities
+ServerStep = Step | Literal["embed"]
+
+log = logging.getLogger("gpuface")
 
 
 @dataclass(frozen=True)
 class Server:
-    """Which server is meant. Processes of one machine that have the same `secret` share it."""
+    """Describes a server. Processes of one machine that have the same `secret` share it."""
 
     device: str
     config: Config
     secret: bytes = field(repr=False)
-    replays: bool = True  # CUDA graphs
+    activities: bool = False
+    aids: frozenset[str] = ALL_AIDS  # those that it may use
 
     @property
     def address(self) -> str:
-        """Only one process can listen there, and nothing of it stays behind."""
+        """An address at which only one process can listen, and which leaves no file behind."""
         # Workers of one cluster may each number the GPUs in their own way.
         kind, _, index = self.device.partition(":")
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         card = visible.split(",")[int(index)].strip() if visible and index else index
-        identity = f"{kind} {card} {self.replays} {os.environ.get('SLURM_JOB_ID')}".encode()
+        identity = f"{kind} {card} {os.environ.get('SLURM_JOB_ID')}".encode()
         name = f"gpuface-{hashlib.sha256(self.secret + identity).hexdigest()[:24]}"
         return rf"\\.\pipe\{name}" if sys.platform == "win32" else f"\0{name}"
 
@@ -57,15 +70,16 @@ class Greeting(NamedTuple):
     process_id: int
     model_hash: str | None
     refusal: str | None  # why the device cannot be used
+    aids: frozenset[str]  # those that it uses, or tried to
 
 
 class Request(NamedTuple):
     """Its records lie at the start of the shared memory, where its answers replace them."""
 
-    step: Step
-    side: int
-    faces: int
-    alone: bool  # not to be merged with others, so that a fault can be laid at the right door
+    step: ServerStep
+    record: np.dtype
+    rows: int
+    alone: bool  # not to be merged with others, so that a fault shows which request caused it
 
 
 class Started(NamedTuple):
@@ -78,10 +92,13 @@ class Answered(NamedTuple):
 
 class Faulted(NamedTuple):
     reason: str
+    suspect: str | None = None  # the aid that may have caused it
 
 
 class Link:
     """One client's connection. It outlives servers: a request that was lost with one is sent to the next."""
+
+    arithmetic = "float32"
 
     def __init__(self, server: Server) -> None:
         """Raises GpufaceError with the reason if the device cannot be used."""
@@ -91,18 +108,22 @@ class Link:
     def close(self) -> None:
         self._connection.close()
 
-    def on_patches(self, step: Step, records: np.ndarray) -> np.ndarray:
+    def on_patches(self, step: ServerStep, records: np.ndarray) -> np.ndarray:
         """As `Runner.on_patches`. Raises VideoError if these records are what makes servers fail."""
         faults, alone = 0, False
         while True:
             if self._connection.closed:
                 self._reconnect()
             self._memory[: records.nbytes] = records.view(np.uint8)
-            had_it_alone, reply = self._exchange(Request(step, records["patch"].shape[1], len(records), alone))
+            had_it_alone, reply = self._exchange(Request(step, records.dtype, len(records), alone))
             if isinstance(reply, Answered):
                 answers = self._memory.view(np.float32)[: len(records) * reply.width]
                 return answers.reshape(len(records), reply.width).copy()
             self.close()
+            if reply.suspect in self.server.aids:
+                log.warning("%s goes on without %s: %s", self.server.device, reply.suspect, reply.reason)
+                self.server = replace(self.server, aids=self.server.aids - {reply.suspect})
+                continue
             faults, alone = faults + had_it_alone, True
             if faults == MAX_FAULTS:
                 raise VideoError(f"{self.server.device} fails on this clip: {reply.reason}")
@@ -114,7 +135,7 @@ class Link:
             while isinstance(reply := self._connection.recv(), Started):
                 had_it_alone = True
         except (EOFError, OSError):
-            return had_it_alone, Faulted("its server died or hung")
+            return had_it_alone, Faulted("its server died or hung", FAISS if request.step is Step.FIT else None)
         return had_it_alone, reply
 
     def _reconnect(self) -> None:
@@ -130,15 +151,42 @@ class Link:
             connection.close()
             raise GpufaceError(greeting.refusal or "the model file has changed")
         self._connection, self.greeting, self._memory = connection, greeting, memory
+        self.server = replace(self.server, aids=self.server.aids & greeting.aids)
+
+
+def shake_hands(connection: Connection, secret: bytes, as_server: bool) -> None:
+    """Both sides call this before they unpickle anything, as any user of the machine can reach the address.
+
+    Raises PermissionError for another user's process, AuthenticationError for a wrong secret, and EOFError in time.
+    """
+    with ExitStack() as stack:
+        if sys.platform == "linux":
+            own_end = stack.enter_context(socket.socket(fileno=os.dup(connection.fileno())))
+            own_end.setblocking(True)  # whatever default the program has set for sockets
+            if _peer_user(own_end) != os.geteuid():
+                raise PermissionError("another user's process is at its server's address")
+            timer = threading.Timer(HANDSHAKE_S, own_end.shutdown, [socket.SHUT_RDWR])
+            stack.callback(timer.cancel)
+            timer.start()
+        for challenge in (deliver_challenge, answer_challenge)[:: 1 if as_server else -1]:
+            challenge(connection, secret)
+
+
+def _peer_user(own_end: socket.socket) -> int:
+    _, user, _ = struct.unpack("iII", own_end.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII")))
+    return user
 
 
 def _open_session(server: Server) -> tuple[Connection, Greeting, np.ndarray]:
-    """Other clients' requests may bring down any number of servers meanwhile. Only those that never got ready count."""
+    """Connects, and starts a server if there is none. It gives up after MAX_STARTS servers that never got ready."""
     start_failed: Future[bool] | None = None
     failures, deadline = 0, time.monotonic() + START_TIMEOUT_S
     while time.monotonic() < deadline:
         try:
-            connection = Client(server.address, authkey=server.secret)
+            connection = Client(server.address)
+            shake_hands(connection, server.secret, as_server=False)
+        except PermissionError as error:
+            raise GpufaceError(str(error)) from None
         except (OSError, EOFError):
             if start_failed is None or start_failed.done():
                 failures += bool(start_failed and start_failed.result())
@@ -149,13 +197,16 @@ def _open_session(server: Server) -> tuple[Connection, Greeting, np.ndarray]:
             continue
         with suppress(EOFError, ConnectionError):
             if connection.poll(max(deadline - time.monotonic(), 0)):
-                return connection, connection.recv(), _shared_memory(connection)
+                greeting: Greeting = connection.recv()
+                if not greeting.refusal or greeting.aids == server.aids:  # else it is from an earlier attempt
+                    return connection, greeting, _shared_memory(connection)
         connection.close()
+        time.sleep(RETRY_S)
     raise GpufaceError("its server dies or hangs as it starts")
 
 
 def _shared_memory(connection: Connection) -> np.ndarray:
-    """A file that loses its name once both sides have it. Containers give /dev/shm too little room."""
+    """Maps a temporary file on both sides, and then unlinks it. Containers give /dev/shm too little room."""
     with tempfile.NamedTemporaryFile(prefix="gpuface-") as file:
         file.write(bytes(MAX_REQUEST_BYTES))  # a full disk is an error now, and would be a crash later
         file.flush()
@@ -165,7 +216,7 @@ def _shared_memory(connection: Connection) -> np.ndarray:
 
 
 def _start(server: Server) -> Future[bool]:
-    """Once the process has ended, the future says whether it failed before it was ready.
+    """Starts a server. Once it has ended, the future says whether it failed before it was ready.
 
     It has a session of its own, so that it outlasts the worker that started it, and Ctrl-C is the run's to handle.
     """
@@ -186,18 +237,14 @@ def _start(server: Server) -> Future[bool]:
     return failed
 
 
-Place = str | Server  # a device that the worker uses itself, or a server
-
 GPU_DECODERS = ("nvdec", "decord")  # their frames are born on the GPU, so their workers need a CUDA context
 MAX_CONTEXTS_PER_GPU = 2
 WORKERS_PER_CORE = 1.5  # with servers, as a worker is idle while its faces are in a batch
 
-log = logging.getLogger("gpuface")
-
 
 @dataclass(frozen=True)
 class Placement:
-    places: list[Place]
+    places: list[str | Server]  # devices that the workers use themselves, or servers
 
     def workers(self, asked: int | None = None) -> int:
         """How many to start. Whatever is asked for, the memory used on a GPU stays bounded."""
@@ -224,7 +271,7 @@ def placements(
         return
     secret = hashlib.sha256(group.encode()).digest() if group else new_secret()
     with ExitStack() as links:
-        servers = _trusted([Server(name, config, secret) for name in devices], links, is_auto(device))
+        servers = _trusted([Server(name, config, secret, activities) for name in devices], links, is_auto(device))
         log.info("Running on %s", ", ".join(server.device for server in servers) or "the CPU")
         if not servers:
             yield Placement(["cpu"])
@@ -240,7 +287,7 @@ def new_secret() -> bytes:
 
 
 def _trusted(servers: list[Server], links: ExitStack, may_pass_over: bool) -> list[Server]:
-    """An open link keeps each of them running until its workers come."""
+    """Returns the servers that start. An open link keeps each of them running until its workers come."""
     with ThreadPoolExecutor(len(servers)) as pool:
         attempts = [pool.submit(_link, server) for server in servers]
     trusted, refusals = [], []
@@ -257,10 +304,13 @@ def _trusted(servers: list[Server], links: ExitStack, may_pass_over: bool) -> li
 
 
 def _link(server: Server) -> Link:
-    """If it is only the CUDA graphs that fail, a new process does without them."""
+    """If a server does not start, tries it without each aid and then without both."""
     try:
         return Link(server)
     except GpufaceError as error:
-        link = Link(replace(server, replays=False))
-        log.info("%s runs without CUDA graphs, and so more slowly; with them, %s", server.device, error)
-        return link
+        for left_out in ({GRAPHS}, {FAISS}, ALL_AIDS):
+            with suppress(GpufaceError):
+                link = Link(replace(server, aids=ALL_AIDS - left_out))
+                log.warning("%s goes on without %s: %s", server.device, " and ".join(sorted(left_out)), error)
+                return link
+        raise

@@ -1,4 +1,4 @@
-"""Loading Stage 2 on a device. A GPU is trusted only once it gives the CPU's results for a few bundled faces."""
+"""Loading the models on a device. A GPU is trusted only once it gives the CPU's results for a few bundled faces."""
 
 import csv
 import logging
@@ -8,6 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gpuface.activity.looking import picture_records, upper_body
+from gpuface.activity.model import model_folder
+from gpuface.activity.pictures import PictureEmbedder
+from gpuface.activity.wordings import unit_length
 from gpuface.core.columns import (
     ANGLE_CONFIDENCES,
     ANGLES,
@@ -26,7 +30,7 @@ from gpuface.core.errors import GpufaceError
 from gpuface.core.model import Model
 from gpuface.core.release import ASSETS, DEMO_CLIP
 from gpuface.core.types import Heads
-from gpuface.engine.link import Link, Server, new_secret
+from gpuface.engine.link import EMBED, Link, Server, new_secret
 from gpuface.engine.rows import face_columns
 from gpuface.face.networks.lids import shut_in_stills
 from gpuface.face.stage import FaceStage, Runner
@@ -36,9 +40,8 @@ from gpuface.video import open_video
 CONFIDENCES = ("landmark_confidence", "pose_confidence", "gaze_confidence", *ANGLE_CONFIDENCES, *GAP_CONFIDENCES)
 USUAL_SHARE = 0.8  # of each column. Rounding can tip a visual word, which moves that face's values a little
 MAX_UNANSWERED_SHARE = 0.01  # of a column, empty on one side only, as a value can lie at a threshold
-
-
-FACES = 8
+MIN_COSINE = 0.998  # of two embeddings of one picture. Those of different pictures of one driver reach 0.99
+FACES, PICTURES = 8, 2
 
 
 class Tolerance(NamedTuple):
@@ -78,7 +81,9 @@ class Sample(NamedTuple):
     heads: Heads
 
 
-def checked_runner(model: Model, settings: FaceSettings, device: torch.device, replays: bool = False) -> Runner:
+def checked_runner(
+    model: Model, settings: FaceSettings, device: torch.device, graphs: bool = False, faiss: bool = False
+) -> Runner:
     """Raises GpufaceError with the reason if the device cannot be trusted.
 
     The CPU's results are worked out here, and so are those of this model and these settings.
@@ -89,7 +94,7 @@ def checked_runner(model: Model, settings: FaceSettings, device: torch.device, r
     with definitions_only():
         expected = _results(FaceStage(settings, Runner(model, settings, torch.device("cpu"))), sample)
     try:
-        runner = Runner(model, settings, device, replays)
+        runner = Runner(model, settings, device, graphs, faiss)
         _results(FaceStage(settings, runner), sample._replace(frames=sample.frames.flip(0)))  # records any graphs
         found = _results(FaceStage(settings, runner), sample)
     except (RuntimeError, MemoryError) as error:
@@ -98,6 +103,22 @@ def checked_runner(model: Model, settings: FaceSettings, device: torch.device, r
     if not agrees:
         raise GpufaceError(f"on the bundled faces it {verdict}")
     return runner
+
+
+def checked_embedder(config: Config, device: torch.device) -> PictureEmbedder:
+    """Does for the image-text model what `checked_runner` does for Stage 2."""
+    folder, sample = model_folder(config.events.activity_model), bundled_faces()
+    pictures = picture_records([upper_body(sample.frames[n].numpy(), sample.heads[[n]]) for n in range(PICTURES)])
+    expected = PictureEmbedder(folder, torch.device("cpu")).on_patches(EMBED, pictures)
+    try:
+        embedder = PictureEmbedder(folder, device)
+        found = embedder.on_patches(EMBED, pictures)
+    except (RuntimeError, MemoryError) as error:
+        raise GpufaceError(f"the activity model fails on {device}: {first_line(error)}") from None
+    cosine = (unit_length(found) * unit_length(expected)).sum(1).min()
+    if not cosine > MIN_COSINE:
+        raise GpufaceError(f"the activity model on {device} DIFFERS from the CPU, with a cosine of {cosine:.3f}")
+    return embedder
 
 
 def bundled_faces() -> Sample:
@@ -125,7 +146,7 @@ def stage_2_runner(
         return _link(place, model)
     for name in resolve_devices(str(place)):
         if name == CPU_SERVER:
-            return _link(Server(name, config, new_secret()), model)
+            return _link(Server(name, config, new_secret(), activities), model)
         if name == "cpu":
             break
         try:
@@ -135,15 +156,31 @@ def stage_2_runner(
                 raise GpufaceError(f"{name} cannot be used: {error}") from None
             logging.getLogger("gpuface").warning("%s cannot be used: %s", name, error)
     runner = Runner(model, config.face, torch.device("cpu"))
-    tune_for_cpu(runner.model, model, config)
+    if tune_for_cpu(runner.model, model, config):
+        runner.arithmetic = "int8"
     return runner
 
 
-def tune_for_cpu(network: torch.nn.Module, model: Model, config: Config) -> None:
-    if config.eight_bit:
-        from gpuface.kernels.eight_bit import to_eight_bit  # a GPU's process needs no Numba
+def picture_runner(config: Config, runner: Runner | Link) -> PictureEmbedder | Link:
+    """Runs the image-text model where `runner` runs Stage 2."""
+    if isinstance(runner, Link):
+        return runner
+    if runner.device.type == "cuda":
+        return checked_embedder(config, runner.device)
+    return PictureEmbedder(model_folder(config.events.activity_model), runner.device, _uses_eight_bit(config))
 
-        to_eight_bit(network, model.part("ranges"))
+
+def tune_for_cpu(network: torch.nn.Module, model: Model, config: Config) -> bool:
+    """Turns the network to 8 bits where the config and the processor allow it, and says whether it did."""
+    from gpuface.kernels.eight_bit import to_eight_bit  # a GPU's server needs no Numba
+
+    return config.eight_bit and to_eight_bit(network, model.part("ranges"))
+
+
+def _uses_eight_bit(config: Config) -> bool:
+    from gpuface.kernels.eight_bit import has_eight_bit
+
+    return config.eight_bit and has_eight_bit()
 
 
 def _link(server: Server, model: Model) -> Link:

@@ -1,4 +1,4 @@
-"""The one process that uses a GPU. It merges all workers' faces into large batches for Stage 2.
+"""The one process that uses a GPU. It merges all workers' faces, and their pictures for activities, into large batches.
 
 Any fault ends it, since CUDA does not recover from one. Its clients then start another; see `link`.
 """
@@ -14,20 +14,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Connection, Listener
-from typing import TYPE_CHECKING, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from gpuface.core.devices import CPU_SERVER, first_line
-from gpuface.engine.link import READY, Answered, Faulted, Greeting, Request, Server, Started
-from gpuface.face.steps import record_type
-
-if TYPE_CHECKING:
-    from gpuface.face.stage import Runner
+from gpuface.engine import link
+from gpuface.engine.link import Answered, Faulted, Greeting, Request, Server, ServerStep, Started
+from gpuface.face.steps import Step
 
 MAX_BATCH_BYTES = 128 << 20  # of patches
 MAX_BATCH_S = 120  # after which the device is taken to hang
 FIRST_CLIENT_S = 10  # how long a server that is ready waits for one
+
+Runners = dict[ServerStep, Any]  # a `Runner` or a `PictureEmbedder`; importing either would load torch too early
 
 
 @dataclass(eq=False)
@@ -38,7 +38,7 @@ class QueuedRequest:
 
     @property
     def records(self) -> np.ndarray:
-        return np.frombuffer(self.memory, record_type(self.request.step, self.request.side), self.request.faces)
+        return np.frombuffer(self.memory, self.request.record, self.request.rows)
 
     def tell(self, message: Started | Answered | Faulted) -> None:
         with suppress(OSError):  # a worker may die at any time
@@ -52,9 +52,9 @@ class QueuedRequest:
 class Clients:
     """A thread for each client puts its requests in `jobs`. The process ends as the last of them leaves."""
 
-    def __init__(self, listener: Listener) -> None:
+    def __init__(self, listener: Listener, secret: bytes) -> None:
         self.jobs: queue.SimpleQueue[QueuedRequest] = queue.SimpleQueue()
-        self._listener = listener
+        self._listener, self._secret = listener, secret
         self._connections: set[Connection] = set()
         self._greeting: Greeting | None = None
         self._ready = threading.Event()
@@ -67,24 +67,24 @@ class Clients:
 
     def _accept(self) -> None:
         while True:
-            with suppress(OSError, EOFError, AuthenticationError):
-                connection = self._listener.accept()
-                self._connections.add(connection)
-                threading.Thread(target=self._attend, args=(connection,), daemon=True).start()
+            with suppress(OSError):
+                threading.Thread(target=self._attend, args=[self._listener.accept()], daemon=True).start()
 
     def _attend(self, connection: Connection) -> None:
-        try:
-            with suppress(OSError, EOFError):
+        with suppress(OSError, EOFError, AuthenticationError):
+            link.shake_hands(connection, self._secret, as_server=True)
+            self._connections.add(connection)
+            try:
                 self._ready.wait()
                 connection.send(self._greeting)
                 memory = _mapped(connection.recv())
                 connection.send(None)
                 while True:
                     self.jobs.put(QueuedRequest(connection.recv(), connection, memory))
-        finally:
-            # It closes once its last job is gone too. Before that, its number must not pass to another client.
-            self._connections.remove(connection)
-            self._end_if_alone()
+            finally:
+                # It closes once its last job is gone too. Before that, its number must not pass to another client.
+                self._connections.remove(connection)
+                self._end_if_alone()
 
     def _end_if_alone(self) -> None:
         if not self._connections:
@@ -96,32 +96,33 @@ def _mapped(path: str) -> np.ndarray:
         return np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8)
 
 
-def next_batch(waiting: list[QueuedRequest], max_faces: int) -> list[QueuedRequest]:
+def next_batch(waiting: list[QueuedRequest], max_rows: int) -> list[QueuedRequest]:
     """The oldest job, and those that can go with it."""
     first, *others = waiting
-    batch, faces = [first], first.request.faces
-    max_faces = min(max_faces, MAX_BATCH_BYTES // first.request.side**2)
+    batch, rows = [first], first.request.rows
+    max_rows = min(max_rows, MAX_BATCH_BYTES // first.request.record.itemsize)
     for job in others:
-        same_kind = (job.request.step, job.request.side) == (first.request.step, first.request.side)
+        same_kind = (job.request.step, job.request.record) == (first.request.step, first.request.record)
         may_merge = not (first.request.alone or job.request.alone)
-        if same_kind and may_merge and faces + job.request.faces <= max_faces:
+        if same_kind and may_merge and rows + job.request.rows <= max_rows:
             batch.append(job)
-            faces += job.request.faces
+            rows += job.request.rows
     return batch
 
 
-def serve(runner: "Runner", jobs: "queue.SimpleQueue[QueuedRequest]") -> NoReturn:
+def serve(runners: Runners, jobs: "queue.SimpleQueue[QueuedRequest]") -> NoReturn:
     """No job waits for company: those that come in during one batch make up the next."""
     waiting: list[QueuedRequest] = []
     while True:
         while not waiting or not jobs.empty():
             waiting.append(jobs.get())
+        runner = runners[waiting[0].request.step]
         batch = next_batch(waiting, runner.batcher.size)
         waiting = [job for job in waiting if job not in batch]
         _run(runner, batch)
 
 
-def _run(runner: "Runner", batch: list[QueuedRequest]) -> None:
+def _run(runner: Any, batch: list[QueuedRequest]) -> None:
     if len(batch) == 1:
         batch[0].tell(Started())
     faulthandler.dump_traceback_later(MAX_BATCH_S, exit=True)
@@ -129,44 +130,52 @@ def _run(runner: "Runner", batch: list[QueuedRequest]) -> None:
         answers = runner.on_patches(batch[0].request.step, *(job.records for job in batch))
     except Exception as error:
         for job in batch:
-            job.tell(Faulted(first_line(error)))
-        print(f"The server of {runner.device} ends, and will be replaced: {first_line(error)}", file=sys.stderr)
+            job.tell(Faulted(first_line(error), link.GRAPHS if type(error).__name__ == "CaptureError" else None))
+        print(f"The GPU's server ends, and will be replaced: {first_line(error)}", file=sys.stderr)
         os._exit(1)
     faulthandler.cancel_dump_traceback_later()
     for job in batch:
-        job.answer(answers[: job.request.faces])
-        answers = answers[job.request.faces :]
+        job.answer(answers[: job.request.rows])
+        answers = answers[job.request.rows :]
 
 
-def _load(server: Server) -> tuple["Runner", str]:
+def _load(server: Server) -> tuple[Runners, Greeting]:
     import torch
 
     from gpuface.core.model import load_model
-    from gpuface.engine.selfcheck import checked_runner
+    from gpuface.engine.selfcheck import checked_embedder, checked_runner
+    from gpuface.face.exemplars.words import faiss_reaches
 
     torch.set_num_threads(1)  # the cores are the workers'
     model = load_model(server.config.model_path)
     device = torch.device("cpu" if server.device == CPU_SERVER else server.device)
-    return checked_runner(model, server.config.face, device, server.replays and device.type == "cuda"), model.hash
+    aids = server.aids if device.type == "cuda" else frozenset()
+    if link.FAISS in aids and not faiss_reaches(device):
+        aids -= {link.FAISS}
+    runner = checked_runner(model, server.config.face, device, link.GRAPHS in aids, link.FAISS in aids)
+    runners: Runners = dict.fromkeys(Step, runner)
+    if server.activities:
+        runners[link.EMBED] = checked_embedder(server.config, device)
+    return runners, Greeting(os.getpid(), model.hash, None, aids)
 
 
 def main() -> None:
     server: Server = pickle.load(sys.stdin.buffer)
     try:
-        listener = Listener(server.address, backlog=128, authkey=server.secret)
+        listener = Listener(server.address, backlog=128)
     except OSError:  # another process was first
         return
-    clients = Clients(listener)  # before the slow start, so that no more processes are started meanwhile
+    clients = Clients(listener, server.secret)  # before the slow start, so that no more processes are started meanwhile
     try:
-        runner, model_hash = _load(server)
+        runners, greeting = _load(server)
     except Exception as error:
-        clients.greet(Greeting(os.getpid(), None, refusal=first_line(error)))
+        clients.greet(Greeting(os.getpid(), None, first_line(error), server.aids))
         threading.Event().wait()
     else:
         with suppress(OSError):  # that process may be gone
-            os.write(sys.stdout.fileno(), READY)
-        clients.greet(Greeting(os.getpid(), model_hash, refusal=None))
-        serve(runner, clients.jobs)
+            os.write(sys.stdout.fileno(), link.READY)
+        clients.greet(greeting)
+        serve(runners, clients.jobs)
 
 
 if __name__ == "__main__":

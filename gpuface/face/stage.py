@@ -1,6 +1,5 @@
 """Stage 2 on any number of faces, wherever its model runs: in this process, or in a GPU's server."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Protocol
@@ -13,7 +12,7 @@ from gpuface.core.config import FaceSettings
 from gpuface.core.cuda import working_on
 from gpuface.core.model import Model
 from gpuface.core.types import Faces, Heads, Parts
-from gpuface.face.exemplars import words
+from gpuface.face.exemplars.words import Vocabulary
 from gpuface.face.fitting import FaceFitter
 from gpuface.face.gaps import GapMeter
 from gpuface.face.networks.refine import Fit
@@ -30,7 +29,9 @@ from gpuface.face.steps import (
     unpack,
     widths,
 )
-from gpuface.kernels.batching import Batcher, Replayer
+from gpuface.kernels.batching import Batcher, Replayer, staged
+
+DENSE_GPU_BATCH = 512  # with a descriptor at every cell, as in `paper`, the usual batch would take 7 GB
 
 
 class FaceModel(nn.Module):
@@ -41,36 +42,41 @@ class FaceModel(nn.Module):
 
     def forward(self, step: Step, frames: Tensor, index: Tensor, questions: Tensor) -> Tensor:
         """uint8 frames (T, H, W), each face's frame (B,) and packed questions (B, Q) -> packed answers (B, A)."""
-        answer = self._answer(step, frames, index, unpack(questions, step.question))
-        return torch.cat([field.reshape(len(index), -1) for field in answer.arrays()], 1)
-
-    def _answer(self, step: Step, frames: Tensor, index: Tensor, asked: Guesses | Fitted) -> Faces | Parts:
+        asked = unpack(questions, step.question)
+        answer: Faces | Parts
         if isinstance(asked, Fitted):
-            return self.meter(frames, index, Fit(asked.landmarks, asked.rotation, asked.interocular), asked.limits)
-        if step is Step.REFIT:
-            return self.fitter.refit(frames, index, asked.centre, asked.size, asked.tilt)
-        return self.fitter.fit(frames, index, asked.centre, asked.size)
+            answer = self.meter(frames, index, Fit(asked.landmarks, asked.rotation, asked.interocular), asked.limits)
+        elif step is Step.REFIT:
+            answer = self.fitter.refit(frames, index, asked.centre, asked.size, asked.tilt)
+        else:
+            answer = self.fitter.fit(frames, index, asked.centre, asked.size)
+        return torch.cat([field.reshape(len(index), -1) for field in answer.arrays()], 1)
 
 
 class Runner:
-    """Takes and gives NumPy matrices. A call waits for the device once, as the answers come back."""
+    """Runs the model on a device of this process. It takes and gives NumPy matrices, and waits for the device once."""
 
-    def __init__(self, model: Model, settings: FaceSettings, device: torch.device, replays: bool = False) -> None:
-        """With `replays`, a batch of patches is one CUDA graph. FAISS's own kernels cannot be part of one."""
+    def __init__(
+        self, model: Model, settings: FaceSettings, device: torch.device, graphs: bool = False, faiss: bool = False
+    ) -> None:
+        """On a GPU, `graphs` makes each batch of patches one CUDA graph, and `faiss` lets FAISS look up the words."""
         self.device = device
+        self.arithmetic = "float32"
         self.model = FaceModel(model, settings).to(device)
-        self.batcher = Batcher(device, settings.batch_size)
-        self._replayer = Replayer()
-        self.replayed_steps = set(Step) if replays else set()
-        if replays and settings.consensus and words.faiss_reaches(device):
-            self.replayed_steps.remove(Step.FIT)
+        is_dense = device.type == "cuda" and settings.descriptor_every == 1
+        self.batcher = Batcher(device, settings.batch_size or (DENSE_GPU_BATCH if is_dense else 0))
+        for module in self.model.modules():
+            if isinstance(module, Vocabulary):
+                module.faiss_on_gpu = faiss
+        self._replayer = Replayer(device) if graphs else None
+        self._faiss = faiss and settings.consensus
 
     def holds(self, frames: Tensor) -> bool:
-        """Whether `on_frames` can read them where they are."""
         return frames.device == self.device
 
     @torch.inference_mode()
     def on_frames(self, step: Step, frames: Tensor, index: np.ndarray, questions: np.ndarray) -> np.ndarray:
+        """Answers packed questions about frames that are on this device."""
         with working_on(self.device):
             rows = torch.from_numpy(index), torch.from_numpy(questions)
             (answers,) = self.batcher(lambda *batch: [self.model(step, frames, *batch)], *rows)
@@ -78,25 +84,19 @@ class Runner:
 
     @torch.inference_mode()
     def on_patches(self, step: Step, *requests: np.ndarray) -> np.ndarray:
-        """The answers to all the records of `patches.record_type`, whose patches must be of one size."""
-        answer = partial(self._answer_records, step, requests[0]["patch"].shape[1])
-        if step in self.replayed_steps:
-            answer = partial(self._replayer, step, answer)
+        """Answers records of `record_type`, whose patches must be of one size."""
+        side = requests[0]["patch"].shape[1]
+
+        def answer(records: Tensor) -> Tensor:
+            questions = records[:, : -side * side].view(torch.float32)
+            patches = records[:, -side * side :].unflatten(1, (side, side))
+            return self.model(step, patches, torch.arange(len(records), device=records.device), questions)
+
+        replayer = None if self._faiss and step is Step.FIT else self._replayer  # FAISS's kernels cannot be recorded
+        run = partial(replayer, step, answer) if replayer else answer
         with working_on(self.device):
-            (answers,) = self.batcher(lambda records: [answer(records)], self._staged(requests))
+            (answers,) = self.batcher(lambda records: [run(records)], staged(requests, self.device))
             return answers.cpu().numpy()
-
-    def _staged(self, requests: Sequence[np.ndarray]) -> Tensor:
-        """uint8 (B, bytes of a record), in memory from which the device can copy without a wait."""
-        count, record_bytes = sum(map(len, requests)), requests[0].itemsize
-        staged = torch.empty((count, record_bytes), dtype=torch.uint8, pin_memory=self.device.type == "cuda")
-        np.concatenate([records.view(np.uint8) for records in requests], out=staged.numpy().reshape(-1))
-        return staged
-
-    def _answer_records(self, step: Step, side: int, records: Tensor) -> Tensor:
-        questions = records[:, : -side * side].view(torch.float32)
-        patches = records[:, -side * side :].unflatten(1, (side, side))
-        return self.model(step, patches, torch.arange(len(records), device=records.device), questions)
 
 
 class PatchRunner(Protocol):
@@ -111,11 +111,11 @@ class FaceStage:
         self.runner = runner
 
     def fit(self, frames: Tensor, index: np.ndarray, heads: Heads) -> Faces:
-        """Every step that the config asks for, from heads as a detector gives them."""
+        """Fits faces by every step that the config asks for, from heads as a detector gives them."""
         return self._faces(Step.FIT, frames, index, Guesses(heads.centre, heads.size, np.zeros(len(heads))))
 
     def refit(self, frames: Tensor, index: np.ndarray, heads: Heads, tilts: np.ndarray) -> Faces:
-        """The last pass alone, from heads and tilts that are already close."""
+        """Fits faces by the last pass alone, from heads and tilts that are already close."""
         return self._faces(Step.REFIT, frames, index, Guesses(heads.centre, heads.size, tilts))
 
     def read_parts(self, frames: Tensor, index: np.ndarray, faces: Faces) -> Parts:
@@ -133,7 +133,7 @@ class FaceStage:
     def _ask(
         self, step: Step, frames: Tensor, index: np.ndarray, questions: Guesses | Fitted
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Packed answers (B, A), and the pixel (B, 2) from which the places in each are counted."""
+        """Returns packed answers (B, A), and the origin (B, 2) of each answer's pixel coordinates."""
         answers = np.empty((len(index), sum(widths(step.answer))), np.float32)
         origins = np.zeros((len(index), 2), np.float32)
         if not len(index):

@@ -15,7 +15,7 @@ AnyRows = TypeVar("AnyRows", bound=Rows)
 
 @dataclass
 class Guesses(Rows):
-    """Where a fit starts."""
+    """The heads from which fits start."""
 
     centre: Array  # (N, 2)
     size: Array  # (N,) as in Heads
@@ -53,7 +53,7 @@ class Step(Enum):
 
     @property
     def question(self) -> Guesses | Fitted:
-        """No rows, but the fields and their shapes."""
+        """An empty table that shows the question's fields and their shapes."""
         if self is Step.READ:
             return Fitted(np.empty((0, LANDMARKS, 2)), np.empty((0, 3, 3)), np.empty(0), np.empty((0, 2)))
         return Guesses(np.empty((0, 2)), np.empty(0), np.empty(0))

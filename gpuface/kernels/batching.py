@@ -5,16 +5,19 @@ import re
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 # Libraries plan their kernels and memory anew for each size of batch, so batches are filled up to one of a few.
-# The last is the usual one: on a CPU it stays in the cache, and on a GPU it takes about 3 GB.
+# The last is the usual one: on a CPU it stays in the cache, and on a GPU it takes about 3 GB for the default config.
 SIZES = {"cpu": (2, 8, 16, 32, 48, 64, 96, 128, 160, 192, 224, 256), "cuda": (16, 64, 256, 512, 1024)}
 # FAISS, cuBLAS and cuDNN each have their own words for it.
 _OUT_OF_MEMORY = re.compile(r"out of memory|alloc[ _]fail|allocation_failed|failed to cudamalloc", re.IGNORECASE)
 
-Stage = Callable[..., Sequence[Tensor]]
+
+class CaptureError(RuntimeError):
+    """A function that works could not be recorded as a graph."""
 
 
 class Recording(NamedTuple):
@@ -24,9 +27,10 @@ class Recording(NamedTuple):
 
 
 class Replayer:
-    """For functions that never wait for the device, and whose shapes follow from their argument's."""
+    """Records a function as a graph, and replays it. The function must never wait for the device."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: torch.device) -> None:
+        self._stream = torch.cuda.Stream(device)
         self._recordings: dict[Hashable, Recording] = {}
 
     def __call__(self, name: Hashable, function: Callable[[Tensor], Tensor], given: Tensor) -> Tensor:
@@ -43,56 +47,64 @@ class Replayer:
         return recording.result.clone()  # the graphs share their memory, so the next may write over it
 
     def _record(self, function: Callable[[Tensor], Tensor], given: Tensor) -> Recording:
-        function(given)  # libraries set themselves up on a first call, which cannot be recorded
+        # Libraries set themselves up for each stream on a first call, which cannot be recorded.
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            function(given)
+        torch.cuda.current_stream().wait_stream(self._stream)
         earlier = next(iter(self._recordings.values()), None)
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, pool=earlier.graph.pool() if earlier else None):
-            result = function(given)
+        try:
+            with torch.cuda.graph(graph, pool=earlier.graph.pool() if earlier else None, stream=self._stream):
+                result = function(given)
+        except RuntimeError as error:
+            raise error if _is_out_of_memory(error) else CaptureError(error) from None
         return Recording(graph, given, result)
 
 
 class Batcher:
+    """Runs a function in batches of at most `size` rows; 0 takes the usual size for the device."""
+
     def __init__(self, device: torch.device, size: int = 0) -> None:
         self._device = device
         self._sizes = SIZES[device.type]
         self.size = size or self._sizes[-1]
 
-    def __call__(self, stage: Stage, *rows: Tensor) -> list[Tensor]:
-        """`stage` on slices of the equally long, non-empty `rows`, which may still be on the host.
+    def __call__(self, function: Callable[..., Sequence[Tensor]], *rows: Tensor) -> list[Tensor]:
+        """Calls `function` on slices of the equally long, non-empty `rows`, which may still be on the host.
 
         Running out of memory halves the batch for good.
         """
-        results: list[Sequence[Tensor]] = []
-        done, count = 0, len(rows[0])
-        while done < count:
-            taken = min(self.size, count - done)
-            result = self._attempt(stage, [part[done : done + taken] for part in rows])
-            if result is None:
-                torch.cuda.empty_cache()  # FAISS cannot use what torch holds in reserve
+        results: list[list[Tensor]] = []
+        done = 0
+        while count := min(self.size, len(rows[0]) - done):
+            size = min(size for size in (*self._sizes, self.size) if size >= count)
+            try:
+                batch = [self._filled(part[done : done + count], size) for part in rows]
+                results.append([result[:count] for result in function(*batch)])
+                done += count
                 continue
-            results.append(result)
-            done += taken
-        if len(results) == 1:
-            return list(results[0])
-        return [torch.cat(parts) for parts in zip(*results, strict=True)]
+            except (RuntimeError, MemoryError) as error:
+                if size == 1 or not _is_out_of_memory(error):
+                    raise
+            self.size = size // 2
+            logging.getLogger("gpuface").warning("Out of device memory: going on in batches of %d.", self.size)
+            torch.cuda.empty_cache()  # FAISS cannot use what torch holds in reserve
+        return results[0] if len(results) == 1 else [torch.cat(parts) for parts in zip(*results, strict=True)]
 
-    def _attempt(self, stage: Stage, batch: list[Tensor]) -> list[Tensor] | None:
-        """None if memory ran out, and a smaller batch may do."""
-        count = len(batch[0])
-        size = min(size for size in (*self._sizes, self.size) if size >= count)
-        try:
-            batch = [part.to(self._device, non_blocking=True) for part in batch]
-            if size > count:
-                last_repeated = torch.arange(size, device=self._device).clamp_(max=count - 1)
-                batch = [part[last_repeated] for part in batch]
-            return [result[:count] for result in stage(*batch)]
-        except (RuntimeError, MemoryError) as error:
-            if size == 1 or not is_out_of_memory(error):
-                raise
-        self.size = size // 2
-        logging.getLogger("gpuface").warning("Out of device memory: going on in batches of %d.", self.size)
-        return None
+    def _filled(self, rows: Tensor, size: int) -> Tensor:
+        """Moves the rows to the device, and repeats the last until there are `size`."""
+        rows = rows.to(self._device, non_blocking=True)
+        return rows if len(rows) == size else rows[torch.arange(size, device=self._device).clamp_(max=len(rows) - 1)]
 
 
-def is_out_of_memory(error: Exception) -> bool:
+def staged(requests: Sequence[np.ndarray], device: torch.device) -> Tensor:
+    """Joins arrays of records as uint8 (B, bytes of a record), in memory that the device copies without a wait."""
+    shape = sum(map(len, requests)), requests[0].itemsize
+    joined = torch.empty(shape, dtype=torch.uint8, pin_memory=device.type == "cuda")
+    np.concatenate([records.view(np.uint8) for records in requests], out=joined.numpy().reshape(-1))
+    return joined
+
+
+def _is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))

@@ -27,10 +27,11 @@ class Vocabulary(nn.Module):
         children = torch.cat([branches, leaves]).view(1 + BRANCHES, BRANCHES, DIMENSIONS)
         self.nodes = nn.Buffer(torch.cat([children, -children.square().sum(2, keepdim=True) / 2], 2).mT.contiguous())
         self._centres = branches.numpy(), leaves.numpy()
+        self.faiss_on_gpu = False  # only a server turns it on, as FAISS ends the process on any CUDA error
 
     def lookup(self, queries: Tensor) -> Tensor:
         """(N, 32) -> word numbers (N,)."""
-        if faiss_reaches(queries.device):
+        if faiss_reaches(queries.device) and (queries.is_cpu or self.faiss_on_gpu):
             # FAISS answers -1 for a query that is not finite.
             return self._index.search(queries.contiguous(), 1)[1][:, 0].clamp_min(0)
         return _descend(queries, self.nodes)
@@ -68,7 +69,7 @@ def faiss_reaches(device: torch.device) -> bool:
 
 
 def _descend(queries: Tensor, nodes: Tensor) -> Tensor:
-    """The same search where FAISS has no GPU code. Queries are sorted into tiles that each need one branch's leaves."""
+    """The same search without FAISS. Queries are sorted into tiles that each need one branch's leaves."""
     root, branches = nodes[0], nodes[1:]
     branch = torch.addmm(root[-1], queries, root[:-1]).argmax(1)
     rank_in_branch = (branch == torch.arange(BRANCHES, device=branch.device)[:, None]).cumsum(1, dtype=torch.int32)
