@@ -1,5 +1,6 @@
 """The command line. Each command is a module with a `command` function that imports its work only when called."""
 
+import gc
 import logging
 import sys
 from importlib import import_module
@@ -52,8 +53,11 @@ def _before_any_command(
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # importing torch or pandas makes many objects and no garbage
     try:
         app()
     except (GpufaceError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        gc.freeze()  # spares a last pass over those objects
