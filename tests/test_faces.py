@@ -74,6 +74,19 @@ def test_a_huge_picture_is_refused_from_its_header(photos, tmp_path):
     assert "9.png is 30000×30000, over the limit" in output and "2 with a face" in output
 
 
+def test_a_pictures_row_does_not_depend_on_the_others(analyzer, demo_frames):
+    sizes = np.random.default_rng(0).integers((300, 230), (480, 360), (12, 2)).tolist()
+    zooms = np.geomspace(0.6, 3, len(sizes))
+    pictures = [
+        cv2.resize(frame[:height, :width], None, fx=zoom, fy=zoom)
+        for frame, (width, height), zoom in zip(demo_frames[::25].numpy(), sizes, zooms, strict=True)
+    ]
+    together = analyzer.faces(pictures).to_pandas()
+    alone = pd.concat([analyzer.faces([picture]).to_pandas() for picture in pictures])
+    assert together.interocular_px.to_numpy() == pytest.approx(35 * zooms, rel=0.15)
+    assert landmark_error(together, landmarks(alone)).max() < 0.2
+
+
 def test_one_picture_will_do_and_an_empty_folder_is_named(photos, tmp_path):
     gpuface("faces", photos / "0.png", "-o", tmp_path / "out.csv")
     assert pd.read_csv(tmp_path / "out.csv").dropna(subset="yaw").image.tolist() == ["0.png"]

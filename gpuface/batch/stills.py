@@ -1,24 +1,35 @@
 """Still pictures, from a folder or from a list of boxes, to a table."""
 
 import logging
+import math
 import os
 import re
-from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gpuface.activity.model import prepare
+from gpuface.core.columns import Columns
 from gpuface.core.config import load_config
+from gpuface.core.devices import usable_cores
 from gpuface.core.errors import GpufaceError, printable
 from gpuface.core.pictures import PICTURE_SUFFIXES, read_picture
 from gpuface.sheets.sheet import Sheet, read_sheet
 from gpuface.store.progress import progress
 from gpuface.store.tables import check_replaceable, write_table
 
+if TYPE_CHECKING:
+    from gpuface.engine.pipeline import Engine
+
 BOX = ("x", "y", "w", "h")
 MIN_SIDE_PX = 2
+ROWS_AT_ONCE = 256  # in one thread
+MAX_THREADS = 8  # more would mostly wait for Python's lock
 
 log = logging.getLogger(__name__)
 
@@ -38,20 +49,61 @@ class StillsReport:
     unusable: int  # rows whose picture could not be used
 
 
-def analyse_stills(source: Path, output: Path, config: str, device: str) -> StillsReport:
-    """A row with no face is null. So is one whose picture cannot be used, which is logged."""
+def analyse_stills(source: Path, output: Path, config: str, device: str, activities: bool = False) -> StillsReport:
+    """Writes a row for each picture or box. It is null if there is no face, or if the picture cannot be used."""
     settings, stills = load_config(config), _list_stills(source)
     check_replaceable(output)
-    unusable: list[int] = []
+    if activities:
+        prepare(settings.events)
 
     from gpuface.engine.pipeline import Engine  # only now, so that a mistake is named before torch loads
 
-    engine = Engine(settings, device)
-    columns = engine.face_columns(_pictures(stills, unusable), stills.boxes)
-    for values in columns.values():
-        values[unusable] = np.nan
+    engine = Engine(settings, device, activities)
+    count = len(stills.paths)
+    threads = min(usable_cores(), MAX_THREADS) if engine.runs_on_the_cpu else 1
+    at_once = ROWS_AT_ONCE // 8 if activities else ROWS_AT_ONCE  # so that the progress bar keeps moving
+    chunks = np.array_split(np.arange(count), threads * math.ceil(max(count, 1) / (threads * at_once)))
+    tables, unusable = [], 0
+    with (
+        ThreadPoolExecutor(threads, initializer=_compute_on_one_core) as pool,
+        closing(pool.map(partial(_measure, engine, stills), chunks)) as results,  # after Ctrl-C, starts no more
+    ):
+        for _, (table, problems) in zip(progress(chunks, "faces"), results, strict=True):
+            tables.append(table)
+            unusable += len(problems)
+            for problem in problems:
+                log.error("%s", printable(problem))
+    columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
     write_table(output, {"image": np.array(stills.names, object)} | columns, engine.provenance())
-    return StillsReport(len(stills.names), int(np.isfinite(columns["yaw"]).sum()), len(unusable))
+    return StillsReport(count, int(np.isfinite(columns["yaw"]).sum()), unusable)
+
+
+def _compute_on_one_core() -> None:
+    """Whole pictures side by side are faster than torch's own threads within each small step."""
+    import torch
+
+    torch.set_num_threads(1)
+
+
+def _measure(engine: "Engine", stills: Stills, rows: np.ndarray) -> tuple[Columns, list[str]]:
+    """Returns these rows of the table, and a message for each whose picture cannot be used."""
+    problems: dict[int, str] = {}
+    read = lru_cache(1)(read_picture)  # the faces of one photo follow each other
+
+    def picture_of(row: int) -> np.ndarray:
+        try:
+            picture = read(stills.paths[row])
+            _check(picture, stills.paths[row], None if stills.boxes is None else stills.boxes[row])
+        except GpufaceError as error:
+            problems[row] = str(stills.sheet.error(row, str(error)) if stills.sheet else error)
+            return np.zeros((MIN_SIDE_PX, MIN_SIDE_PX), np.uint8)
+        return picture
+
+    columns = engine.face_columns(map(picture_of, rows.tolist()), None if stills.boxes is None else stills.boxes[rows])
+    is_unusable = np.isin(rows, list(problems))
+    for values in columns.values():
+        values[is_unusable] = np.nan
+    return columns, list(problems.values())
 
 
 def _list_stills(source: Path) -> Stills:
@@ -101,20 +153,6 @@ def _natural_order(path: Path) -> tuple[str, str]:
     """2.png comes before 10.png."""
     name = path.as_posix()
     return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), name), name
-
-
-def _pictures(stills: Stills, unusable: list[int]) -> Iterator[np.ndarray]:
-    """A picture for each row: a black one for a row that it adds to `unusable`."""
-    read = lru_cache(1)(read_picture)  # the faces of one photo follow each other
-    for row, path in enumerate(progress(stills.paths, "faces")):
-        try:
-            picture = read(path)
-            _check(picture, path, None if stills.boxes is None else stills.boxes[row])
-        except GpufaceError as error:
-            log.error("%s", printable(str(stills.sheet.error(row, str(error)) if stills.sheet else error)))
-            unusable.append(row)
-            picture = np.zeros((MIN_SIDE_PX, MIN_SIDE_PX), np.uint8)
-        yield picture
 
 
 def _check(picture: np.ndarray, path: Path, box: np.ndarray | None) -> None:

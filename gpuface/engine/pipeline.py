@@ -24,9 +24,8 @@ from gpuface.engine.locate import Followed, Steps
 from gpuface.engine.parts import MARGIN_S, WHOLE_CLIP, Part, numbered
 from gpuface.engine.rows import close_up_view, frame_columns, head_boxes, read_parts
 from gpuface.engine.selfcheck import stage_2_runner, tune_for_cpu
-from gpuface.engine.stills import boxed, still_columns, with_largest_face
+from gpuface.engine.stills import still_columns
 from gpuface.engine.survey import Survey, survey, with_driver
-from gpuface.face.networks.lids import shut_in_frames
 from gpuface.face.stage import FaceStage, Runner
 from gpuface.head.detect import Detector
 from gpuface.head.frozen import frozen_frames
@@ -54,7 +53,9 @@ class Engine:
         self.stage = FaceStage(self.config.face, runner)
         # With a server, this process never touches a GPU.
         self.device = runner.device if isinstance(runner, Runner) else CPU
-        self._device_name = runner.device.type if isinstance(runner, Runner) else runner.server.device.partition(":")[0]
+        self.runs_on_the_cpu = isinstance(runner, Runner) and runner.device == CPU  # then threads may share it
+        device_name = runner.device.type if isinstance(runner, Runner) else runner.server.device.partition(":")[0]
+        self._computed_with = {"device": device_name, "arithmetic": runner.arithmetic}
 
         # Stage 1 runs where the pixels are.
         self.detector = Detector(model, self.config.head, CPU)
@@ -81,8 +82,7 @@ class Engine:
 
     @torch.inference_mode()
     def face_columns(self, images: Iterable[Any], boxes: Any = None) -> Columns:
-        stills = with_largest_face(images, self.detector, self.stage) if boxes is None else boxed(images, boxes)
-        return still_columns(stills, self.stage)
+        return still_columns(images, boxes, self.detector, self.stage, self.watcher)
 
     # The route from a clip to its table: open, survey, then the rows of each part.
 
@@ -124,7 +124,6 @@ class Engine:
             followed = followed[window.core]
             parts = read_parts(self.stage, window, followed.faces, view, close_up)
             times = window.times[window.core]
-            parts = shut_in_frames(parts, followed.faces.pitch, times)
             columns = frame_columns(followed, parts, view, self.config.face.refine)
             columns = {"time_s": times} | columns | {"frozen": frozen}
             if self.watcher and part.calibration_only:
@@ -135,7 +134,7 @@ class Engine:
             yield columns
 
     def provenance(self) -> dict[str, Any]:
-        return provenance(self.config, self.model_hash) | {"device": self._device_name} | self._activity_model
+        return provenance(self.config, self.model_hash) | self._computed_with | self._activity_model
 
     def describe(self, video: Video, survey: Survey) -> dict[str, Any]:
         """What a table's provenance says of its clip."""

@@ -17,9 +17,10 @@ from gpuface.core.errors import VideoError
 from gpuface.core.types import Heads
 from gpuface.face.stage import FaceStage
 from gpuface.head.cabin import is_motionless
-from gpuface.head.detect import FACE_PX, Detector
+from gpuface.head.detect import FACE_PX, Detector, largest_at
 from gpuface.head.people import MIN_SECOND_SIZE_RATIO, SAME_PLACE, Detections, Seating
 from gpuface.video import Video, View
+from gpuface.video.view import Pixels
 
 MIN_DETECTOR_SCORE = 0.2  # low, as a driver who is missed here leaves the clip to a passenger
 MIN_PROBABILITY = 0.9  # of a face, by Stage 2
@@ -61,29 +62,52 @@ def search(
 
     It goes from large faces to small ones, and stops at those too small to rival a face that keeps showing.
     """
-    pyramid = [frames]
-    while min(pyramid[-1].shape[1:]) >= 1.5 * FACE_PX:
-        pyramid.append(_halved(pyramid[-1]))
+    pyramid = pyramid_of(frames)
     everyone = Detections.none()
-    for level in reversed(range(len(pyramid) - 1)):
-        largest_sought = 2**0.5 * FACE_PX * 2 ** (level + 1)
-        far_larger = everyone[MIN_SECOND_SIZE_RATIO * everyone.heads.size > largest_sought]
+    for octave in reversed(range(len(pyramid) - 1)):
+        far_larger = everyone[MIN_SECOND_SIZE_RATIO * everyone.heads.size > largest_at(octave)]
         if len(np.unique(far_larger.frame)) > 0.75 * len(frames) and stage.settings.refine:
             break
-        found = detector.everywhere(pyramid[level], pyramid[level + 1]).distinct().scaled(2**level)
-        same_frame = found.frame[:, None] == everyone.frame
-        same_place = found.heads[:, None].distance_to(everyone.heads) < SAME_PLACE
-        is_new = ~(same_frame & same_place).any(1)
-        found = found[is_new & allowed.holds(found.heads) & (found.score > MIN_DETECTOR_SCORE)]
+        level = octave + detector.halvings
+        found = new_candidates(detector.everywhere(pyramid[level]).scaled(2**level), everyone)
+        found = found[allowed.holds(found.heads)]
         if not len(found):
             continue
-        finer = max(level - 1, 0)
+        finer = max(octave - 1, 0)
         judged = _judged(found.scaled(0.5**finer), pyramid[finer], stage, min_probability).scaled(2**finer)
         everyone = everyone.followed_by(judged).distinct()
     if stage.settings.refine:
         return everyone
     usual_score = np.quantile(np.r_[everyone.score, 0], 0.9)
     return everyone[everyone.score > MIN_SUPPORT_SHARE * usual_score]
+
+
+def pyramid_of(pictures: Pixels) -> list[Pixels]:
+    """Returns pictures (..., H, W), and their halvings for as long as a face could show in one."""
+    pyramid = [pictures]
+    while min(pyramid[-1].shape[-2:]) >= 1.5 * FACE_PX:
+        pyramid.append(_halved(pyramid[-1]))
+    return pyramid
+
+
+def _halved(pictures: Pixels) -> Pixels:
+    if isinstance(pictures, Tensor) and pictures.is_cpu:  # OpenCV is far faster than torch there
+        return torch.from_numpy(_halved(pictures.numpy()))
+    return View(0, 0, pictures.shape[-1], pictures.shape[-2], shrink=2).apply(pictures)
+
+
+def new_candidates(found: Detections, known: Detections) -> Detections:
+    """Returns the detections that are worth a fit, and are not of a face that is already known in their frame."""
+    found = found[found.score > MIN_DETECTOR_SCORE].distinct()
+    new, old = np.nonzero(found.frame[:, None] == known.frame)
+    is_repeat = found.heads[new].distance_to(known.heads[old]) < SAME_PLACE
+    return found[np.setdiff1d(np.arange(len(found)), new[is_repeat])]
+
+
+def mirrored_probability(frames: Tensor, index: np.ndarray, heads: Heads, stage: FaceStage) -> np.ndarray:
+    """That each head's mirror image is a face. What only looks like a face seldom does so in a mirror too."""
+    mirrored = Heads(heads.centre * (-1, 1) + (frames.shape[2] - 1, 0), heads.size)
+    return stage.fit(frames.flip(2), index, mirrored).probability
 
 
 def weighed_by_support(found: Detections, frames: Tensor, stage: FaceStage) -> Detections:
@@ -94,23 +118,16 @@ def weighed_by_support(found: Detections, frames: Tensor, stage: FaceStage) -> D
 
 
 def _judged(found: Detections, frames: Tensor, stage: FaceStage, min_probability: float) -> Detections:
-    """Scored by Stage 2. What only looks like a face seldom does so in a mirror too."""
+    """Returns the detections that Stage 2 takes for faces, each with its certainty as its score."""
     if not stage.settings.refine:
         return weighed_by_support(found, frames, stage)
     faces = stage.fit(frames, found.frame, found.heads)
     passed = faces.probability > min_probability
     found, faces = found[passed], faces[passed]
-    mirrored = Heads(found.heads.centre * (-1, 1) + (frames.shape[2] - 1, 0), found.heads.size)
-    images = stage.fit(frames.flip(2), found.frame, mirrored)
-    probability = np.minimum(faces.probability, images.probability)
+    probability = np.minimum(faces.probability, mirrored_probability(frames, found.frame, found.heads, stage))
     odds = probability / np.maximum(1 - probability, 1 / SURE_ODDS)
     certainty = np.log1p(odds) / np.log1p(SURE_ODDS)
     return Detections(found.frame, faces.heads, certainty)[probability > min_probability]
-
-
-def _halved(frames: Tensor) -> Tensor:
-    view = View(0, 0, frames.shape[2], frames.shape[1], shrink=2)
-    return view.apply(frames) if frames.is_cuda else torch.from_numpy(view.apply(frames.numpy()))
 
 
 @dataclass(frozen=True)

@@ -118,9 +118,15 @@ def look_at(frames: Tensor, index: np.ndarray, heads: Heads, head_px: float, sha
     return (rows[..., ::2] + rows[..., 1::2]).mul_(0.25)
 
 
+def largest_at(octave: int) -> float:
+    """The size in pixels of the largest head that a search of this octave is sure to find."""
+    return 2**0.5 * VIOLA_JONES_PX * 2**octave
+
+
 class Detector:
     def __init__(self, model: Model, settings: HeadSettings, device: torch.device) -> None:
         self.finder = model.fill(FaceFinder(), "finder").to(device) if settings.network else None
+        self.halvings = 1 if settings.network else 0  # of a picture before it is searched
         self._batched = Batcher(device)
 
     def near(self, frames: Tensor, index: np.ndarray, seats: Heads, by_network: bool) -> Detections:
@@ -136,18 +142,18 @@ class Detector:
         search = partial(_by_viola_jones, sizes=AGAIN_SIZES)
         return self._around(frames, index, heads, VIOLA_JONES_PX, AROUND_HEAD, search)
 
-    def everywhere(self, pictures: Tensor, halved: Tensor) -> Detections:
-        """Faces within half an octave of FACE_PX in `halved` (B, H/2, W/2), placed in `pictures` (B, H, W)."""
+    def everywhere(self, pictures: Tensor) -> Detections:
+        """Faces of one octave in uint8 pictures (B, H, W): those of `largest_at(0)` once `halvings` are undone."""
         if self.finder is None:
             found = _by_viola_jones(F.pad(pictures, (0, 0, FOREHEAD_PX, 0)), OCTAVE_SIZES)
             found.heads.centre -= (0, FOREHEAD_PX)
             return found
-        halved = F.pad(halved, (0, EDGE_PX, 0, EDGE_PX))
-        count = max(1, self._batched.size * _PIXELS_PER_ROW // halved[0].numel())
+        pictures = F.pad(pictures, (0, EDGE_PX, 0, EDGE_PX))
+        count = max(1, self._batched.size * _PIXELS_PER_ROW // pictures[0].numel())
         parts = []
-        for start in range(0, len(halved), count):
-            found = self._by_network(halved[start : start + count])
-            parts.append(Detections(found.frame + start, found.heads.scaled(2), found.score))
+        for start in range(0, len(pictures), count):
+            found = self._by_network(pictures[start : start + count])
+            parts.append(Detections(found.frame + start, found.heads, found.score))
         return Detections.none().followed_by(*parts)
 
     def _around(
