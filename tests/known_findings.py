@@ -8,6 +8,7 @@ from trips import Trip
 
 from gpuface.behaviour.events import EYES_OFF_ROAD, KINDS, Event, frames_in
 from gpuface.behaviour.findings import find
+from gpuface.behaviour.states import ActivityStates
 from gpuface.core.event_settings import EventSettings
 from gpuface.store.clip import StoredClip
 
@@ -20,6 +21,12 @@ def event(kind, start_s, end_s, zone=None):
     return Event(kind, round(FPS * start_s), round(FPS * end_s) - 1, start_s, end_s, direction, 0.9, zone=zone)
 
 
+def without_figures(monkeypatch):
+    """Drawing takes longer than all the rest of a command."""
+    for module in ("outputs", "epochs"):
+        monkeypatch.setattr(f"gpuface.study.{module}.save_figure", lambda *_: None)
+
+
 def glance(start_s, end_s, zone=None):
     return event(EYES_OFF_ROAD, start_s, end_s, zone)
 
@@ -28,7 +35,8 @@ class KnownFolder:
     def __init__(self, path, monkeypatch):
         self.path = path
         self.findings = {}
-        monkeypatch.setattr(StoredClip, "states_and_events", lambda clip: self.findings[clip.name])
+        monkeypatch.setattr(StoredClip, "stored_states", lambda clip: self.findings[clip.name][0])
+        monkeypatch.setattr(StoredClip, "events", lambda clip: self.findings[clip.name][1])
 
     def add(self, name, events=(), seconds=20, unseen=(0, 0)):
         """The eyes are shut throughout each closure."""
@@ -42,5 +50,9 @@ class KnownFolder:
             if found.zone:
                 fields["zone"][found.frames] = found.zone
         fields |= dict.fromkeys(SEEN, ~trip.during(*unseen))
+        others = sorted({found.kind for found in events} - {*KINDS})
+        fields["activities"] = {
+            kind: ActivityStates(frames_in(events, kind, len(states)), fields["eyes_seen"]) for kind in others
+        }
         self.findings[name] = replace(states, **fields), list(events)
         return self

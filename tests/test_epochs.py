@@ -5,14 +5,12 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from known_findings import KnownFolder, event, glance
+from known_findings import KnownFolder, event, glance, without_figures
 from stored_trips import gpuface, store
 from trips import eventful_trip
 
-from gpuface.behaviour.measures import is_count
 from gpuface.core.errors import GpufaceError
 from gpuface.core.event_settings import EventSettings
-from gpuface.study.epoch_tables import write_epoch_tables
 
 
 @pytest.fixture
@@ -23,16 +21,17 @@ def folder(tmp_path, monkeypatch):
     return known.path
 
 
-def epochs(folder, sheet, *options):
+def epochs(folder, sheet, *options, status=0):
     (folder.parent / "epochs.csv").write_text(sheet)
-    gpuface("epochs", folder, folder.parent / "epochs.csv", "-o", folder.parent / "table.csv", *options)
+    gpuface("epochs", folder, folder.parent / "epochs.csv", "-o", folder.parent / "table.csv", *options, status=status)
     return pd.read_csv(folder.parent / "table.csv")
 
 
-def test_time_is_cut_at_the_edge_and_a_glance_counts_where_it_starts(folder):
+def test_time_is_cut_at_the_edge_and_so_is_a_glance(folder):
     table = epochs(folder, "clip,start_s,end_s\nP1/drive,6,16\nP2/drive,0,4\nP1/drive,0,6\nP1/drive,6,7\n")
     assert table.eyes_off_road_s.tolist() == [2, 1, 2, 1]
-    assert table.glances.tolist() == [0, 1, 2, 0]
+    assert table.glances.tolist() == [1, 1, 2, 1]
+    assert table.glance_longest_s.tolist() == [2, 1, 1, 1]
     assert table.glances_cut.tolist() == [1, 0, 1, 1]
     assert table.perclos.fillna(-1).tolist() == [0.2, 0, 0, -1]
     assert set(table.status) == {"done"}
@@ -64,7 +63,7 @@ def test_what_cannot_be_measured_says_why(folder):
 
 def test_a_table_of_empty_rows_has_every_column(folder):
     columns = list(epochs(folder, "clip,start_s,end_s\nP1/drive,0,6"))
-    assert list(epochs(folder, "clip,start_s,end_s\nnone,0,6", "--by", "clip")) == columns
+    assert list(epochs(folder, "clip,start_s,end_s\nnone,0,6", "--by", "clip", status=1)) == columns
 
 
 def test_no_source_path_is_written(tmp_path):
@@ -98,7 +97,7 @@ def test_epochs_have_the_trips_corrections(tmp_path):
 
 
 def test_groups_are_weighted_by_the_time_seen(folder):
-    rows = ["P1/drive,0,10,A,$task$", "P2/drive,0,10,A,$task$", "none,0,6,A,$task$", "P1/drive,10,20,A,base"]
+    rows = ["P1/drive,0,10,A,$task$", "P2/drive,0,10,a,$Task$", "none,0,6,A,$task$", "P1/drive,10,20,A,base"]
     epochs(folder, "\n".join(["clip,start_s,end_s,Driver,Condition", *rows]), "--by", "driver, CONDITION")
     groups = pd.read_csv(folder.parent / "table.groups.csv")
     assert groups.iloc[:, :4].values.tolist() == [["A", "$task$", 2, 1], ["A", "base", 1, 0]]
@@ -122,15 +121,19 @@ def test_epochs_that_tile_a_trip_add_up_to_it(trip_folder, cuts, random):
     sheet, output = trip_folder.parent / "epochs.csv", trip_folder.parent / "table.csv"
     sheet.write_text("\n".join(["clip,start_s,end_s,part", *rows]))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("gpuface.study.epoch_tables._plot", lambda *_: None)
-        write_epoch_tables(trip_folder, sheet, output, ["part"])
+        without_figures(patch)
+        gpuface("epochs", trip_folder, sheet, "-o", output, "--by", "part")
     table, pooled = pd.read_csv(output), pd.read_csv(output.with_suffix(".groups.csv")).iloc[0]
     trip = pd.read_csv(trip_folder / "summary.csv").iloc[0]
-    measures = list(table.loc[:, "video_s":].drop(columns="glances_cut"))
-    additive = [name for name in measures if is_count(name) or name.endswith(("seen_s", "video_s", "off_road_s"))]
+    additive = [name for name in table if name.endswith(("seen_s", "video_s", "off_road_s"))]
+    shares = [name for name in table if name.endswith("_share") or name.startswith("perclos")]
     assert trip.glances >= 2 and trip.blinks >= 1
     np.testing.assert_allclose(table[additive].sum(), trip[additive].astype(float), atol=2e-3)
-    np.testing.assert_allclose(pooled[measures].astype(float), trip[measures].astype(float), atol=2e-4)
+    np.testing.assert_allclose(
+        pooled[additive + shares].astype(float), trip[additive + shares].astype(float), atol=2e-4
+    )
+    assert trip.glances <= table.glances.sum() <= trip.glances + table.glances_cut.sum()
+    assert not (table.glance_longest_s > table.eyes_off_road_s + 2e-3).any()
 
 
 @pytest.mark.parametrize(
@@ -158,3 +161,22 @@ def test_only_an_earlier_table_is_written_over(folder):
     for precious in (folder.parent / "epochs.csv", folder / "summary.csv"):
         with pytest.raises(GpufaceError, match="would be lost"):
             gpuface("epochs", folder, table, "-o", precious)
+
+
+@pytest.mark.parametrize("place", [1, 999])
+def test_a_table_with_a_column_added_is_kept(folder, place):
+    sheet = "clip,start_s,end_s\nP1/drive,0,6"
+    epochs(folder, "clip,start_s,end_s\nP1/drive,0,9")
+    table = epochs(folder, sheet)
+    assert not list(folder.parent.glob("*kept*"))
+    table.insert(min(place, table.shape[1]), "note", "mine")
+    table.to_csv(folder.parent / "table.csv", index=False)
+    assert "note" not in epochs(folder, sheet)
+    assert pd.read_csv(folder.parent / "table.kept1.csv").note.tolist() == ["mine"]
+
+
+def test_activities_are_measured_and_plotted_where_they_were_looked_for(tmp_path, monkeypatch):
+    known = KnownFolder(tmp_path / "out", monkeypatch).add("a.mp4", [event("phone_call", 2, 8)]).add("b.mp4")
+    table = epochs(known.path, "clip,start_s,end_s,part\na,0,4,x\nb,0,4,x", "--by", "part")
+    assert table.phone_call_s.fillna(-1).tolist() == [2, -1]
+    assert pd.read_csv(tmp_path / "table.groups.csv").phone_call_share.tolist() == [0.5]

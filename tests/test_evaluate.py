@@ -35,7 +35,7 @@ def test_heads_after_each_step(folder, monkeypatch):
         "tracking": [[0, *HEAD], [1, *HEAD], [2, *HEAD], [8, *ELSEWHERE]],
     }
     engine = SimpleNamespace(
-        model_hash="made-up", head_steps=lambda path, fps: {name: np.array(rows, float) for name, rows in steps.items()}
+        model_hash="made-up", head_steps=lambda path, **_: {name: np.array(rows, float) for name, rows in steps.items()}
     )
     monkeypatch.setitem(sys.modules, "gpuface.engine.pipeline", SimpleNamespace(Engine=lambda config, device: engine))
     labels = "clip,frame,x,y,w,h\n" + "".join(f"a,{frame},50,30,60,70\n" for frame in (0, 1, 2, 8)) + "a,3,,,,\n"
@@ -55,7 +55,7 @@ def test_heads_after_each_step(folder, monkeypatch):
 def test_steps_are_not_taken_from_a_video_that_changed(tmp_path, monkeypatch):
     store(tmp_path / "out", "a.mp4", Trip(1).columns(), "libx264")
     (tmp_path / "videos/a.mp4").write_text("another")
-    monkeypatch.setattr("gpuface.study.coding.heads._engine_for", lambda *_: None)
+    monkeypatch.setattr("gpuface.study.coding.label_scores._engine_for", lambda *_: None)
     with pytest.raises(GpufaceError, match=r"a\.mp4: this is not the video .* --no-steps"):
         evaluate(tmp_path / "out", "clip,frame,x,y,w,h\na,0,50,30,60,70")
 

@@ -10,7 +10,7 @@ from trips import Trip, eventful_trip
 
 from gpuface import GpufaceError, load
 from gpuface.core.event_settings import EventSettings
-from gpuface.study.clip import Clip
+from gpuface.study.clip import clip_in_memory
 
 ZONES = {"centre_stack": {"yaw": (20, 70), "pitch": (10, 40)}}
 
@@ -27,7 +27,8 @@ def test_the_tables_are_those_of_the_files(folder):
     results = load(folder)
     assert results.summary["clip"].tolist() == [clip.name for clip in results] == [MARKUP, "P7/drive.mp4"]
     pd.testing.assert_series_equal(results.summary.perclos, pd.read_csv(folder / "summary.csv").perclos)
-    clip = results.clip("drive")
+    assert len(results) == 2 and "drive" in results and "other" not in results
+    clip = results["drive"]
     pd.testing.assert_frame_equal(clip.frames, pd.read_parquet(folder / "P7/drive.mp4.frames.parquet"))
     stored = pd.read_csv(folder / "P7/drive.mp4.events.csv")
     assert clip.events[["kind", "start_s", "end_s"]].equals(stored[["kind", "start_s", "end_s"]])
@@ -38,7 +39,7 @@ def test_the_tables_are_those_of_the_files(folder):
 
 def test_a_clip_in_memory_is_the_same_as_a_stored_one(folder):
     stored = load(folder).clip("drive")
-    in_memory = Clip.from_frames(stored.name, eventful_trip().columns(), EventSettings())
+    in_memory = clip_in_memory(stored.name, eventful_trip().columns(), EventSettings())
     for table in ("frames", "states", "events"):
         pd.testing.assert_frame_equal(getattr(in_memory, table), getattr(stored, table))
     assert in_memory.summary.to_dict() == stored.summary.to_dict()

@@ -16,7 +16,9 @@ def command(
     ] = None,
 ) -> None:
     """Measure spans of the analysed clips, such as the seconds before a near-crash and their baselines."""
-    from gpuface.study.epoch_tables import write_epoch_tables
+    from gpuface.study.epochs import write_epoch_tables
 
     columns = [name for listed in by or () for name in listed.split(",")]
-    print(write_epoch_tables(folder, epochs, output, columns))
+    text, measured_any = write_epoch_tables(folder, epochs, output, columns)
+    print(text)
+    raise typer.Exit(0 if measured_any else 1)

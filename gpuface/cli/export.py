@@ -1,5 +1,4 @@
 from enum import StrEnum
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -40,22 +39,8 @@ def command(
     if rate is not None and not 0 < rate <= MAX_RATE_HZ:
         raise GpufaceError(f"--rate must be above 0 and at most {MAX_RATE_HZ}")
 
-    from gpuface.store.folder import ResultFolder
-    from gpuface.store.layout import Extra
-    from gpuface.store.progress import for_each
+    from gpuface.study.exports import export_all
 
-    clips = ResultFolder(folder).analysed(clip or ())
-    if to == Target.STATES:
-        from gpuface.study.exports import export_states
-
-        failed = for_each(clips, to, partial(export_states, rate=rate))
-    elif to == Target.OPENFACE:
-        from gpuface.study.exports import export_openface
-
-        failed = for_each(clips, to, partial(export_openface, spaces=spaces))
-    else:
-        from gpuface.study.exports import export_elan
-
-        failed = for_each(clips, to, export_elan)
-    print(f"Exported {len(clips) - failed:,} of {len(clips):,} clips as *{Extra[to.name]} under {folder}")
+    failed, count, suffix = export_all(folder, clip or (), to, rate, spaces)
+    print(f"Exported {count - failed:,} of {count:,} clips as *{suffix} under {folder}")
     raise typer.Exit(1 if failed else 0)

@@ -10,16 +10,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from gpuface.batch.findings import find_in
 from gpuface.behaviour.events import Event
-from gpuface.behaviour.findings import find
 from gpuface.behaviour.measures import DECIMALS
+from gpuface.behaviour.signals import NO_VIDEO, Video
 from gpuface.behaviour.states import States
+from gpuface.core.activities import split_embeddings
 from gpuface.core.columns import Columns
 from gpuface.core.errors import GpufaceError
 from gpuface.core.event_settings import EventSettings
 from gpuface.store.tables import to_arrow
-from gpuface.study.decisions import undecided
-from gpuface.study.epoch_measures import epoch_measures, epoch_totals
+from gpuface.study.epochs import epoch_measures, epoch_totals
+from gpuface.study.states import undecided
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -50,7 +52,13 @@ class Readers:
 
 
 class Clip:
-    """What `gpuface.load(folder).clip(name)` and `gpuface.Analyzer().clip(path)` give."""
+    """One clip's results, from `gpuface.load(folder)[name]` or `gpuface.Analyzer().clip(path)`.
+
+    Each table is read when it is first used, and raises a GpufaceError then if its file is damaged.
+
+    Attributes:
+        name: The clip's name, as in summary.csv.
+    """
 
     def __init__(self, name: str, readers: Readers) -> None:
         self.name = name
@@ -58,17 +66,7 @@ class Clip:
 
     @classmethod
     def from_frames(cls, name: str, frames: Columns, settings: EventSettings, damage: str | None = None) -> "Clip":
-        """`damage` says why only part of the video could be read."""
-        findings = find(frames, settings)
-        outcome = {"status": "partial" if damage else "done", "reason": damage or ""}
-        readers = Readers(
-            frames=lambda: frames,
-            events=lambda: findings.events,
-            states_and_events=lambda: (findings.states, findings.events),
-            summary=lambda: outcome | findings.summary,
-            settings=lambda: settings,
-        )
-        return cls(name, readers)
+        return clip_in_memory(name, frames, settings, {"damage": damage})
 
     @cached_property
     def frames(self) -> pd.DataFrame:
@@ -87,6 +85,7 @@ class Clip:
 
     @cached_property
     def events(self) -> pd.DataFrame:
+        """A row for each event, activities included, after corrections."""
         return events_frame(self._read.events())
 
     @cached_property
@@ -95,26 +94,60 @@ class Clip:
         return pd.Series(self._read.summary(), name=self.name, dtype=object)
 
     def measures(self, start_s: ArrayLike = 0, end_s: ArrayLike = math.inf) -> pd.Series | pd.DataFrame:
-        """Every measure of one span, or a row for each of several. NaN is what could not be seen."""
+        """Measures spans of the clip, as `gpuface epochs` does.
+
+        Args:
+            start_s: The start of one span in seconds, or the starts of several.
+            end_s: The end of each.
+
+        Returns:
+            Every measure of one span, or a row for each of several. NaN is what could not be seen.
+
+        Raises:
+            GpufaceError: A span does not end after its start.
+        """
         starts, ends = _checked_spans(start_s, end_s)
         states, events = self._states_and_events
         totals = epoch_totals(states, events, starts, ends, self._read.settings())
-        table = pd.DataFrame(epoch_measures(totals)).round(DECIMALS)
+        table = pd.DataFrame(epoch_measures(totals, "guessed_rate" in (self.summary.get("flags") or ""))).round(
+            DECIMALS
+        )
         if np.ndim(start_s) == np.ndim(end_s) == 0:
             return table.iloc[0].rename(self.name)
         return table.set_index(pd.MultiIndex.from_arrays([starts, ends], names=["start_s", "end_s"]))
 
     def plot(self, start_s: float = 0, end_s: float = math.inf) -> "Figure":
-        """A timeline of direction, eyes and events."""
-        from gpuface.study.timeline_plot import plot_timeline
+        """Plots direction, eyes and events against time.
+
+        Args:
+            start_s: The first second to show.
+            end_s: The last.
+
+        Returns:
+            A Matplotlib figure.
+
+        Raises:
+            GpufaceError: The clip has no video in that time.
+        """
+        from gpuface.study.figures import plot_timeline
 
         _checked_spans(start_s, end_s)
         states, events = self._states_and_events
         return plot_timeline(self.name, states, events, start_s, end_s)
 
     def plot_gaze(self, zones: Mapping[str, Any] | None = None) -> "Figure":
-        """Where the gaze fell, with the clip's zones or those given, as {"name": {"yaw": (a, b), "pitch": (c, d)}}."""
-        from gpuface.study.gaze_plot import plot_gaze
+        """Plots where the gaze fell, with a cross for each glance.
+
+        Args:
+            zones: Boxes to draw in place of the clip's own, as `{"lap": {"yaw": (-15, 15), "pitch": (10, 40)}}`.
+
+        Returns:
+            A Matplotlib figure.
+
+        Raises:
+            GpufaceError: A zone is malformed, or the clip has no direction from forward.
+        """
+        from gpuface.study.figures import plot_gaze
 
         return plot_gaze(self.name, [self._states_and_events], self._read.settings(), zones)
 
@@ -124,6 +157,20 @@ class Clip:
     @cached_property
     def _states_and_events(self) -> tuple[States, list[Event]]:
         return self._read.states_and_events()
+
+
+def clip_in_memory(name: str, columns: Columns, settings: EventSettings, video: Video = NO_VIDEO) -> Clip:
+    """The clip of a frame table, which may hold embeddings. `video` is that part of the table's provenance."""
+    findings = find_in(columns, settings, (), video)
+    outcome = {"status": "partial" if video.get("damage") else "done", "reason": video.get("damage") or ""}
+    readers = Readers(
+        frames=lambda: split_embeddings(columns)[0],
+        events=lambda: findings.events,
+        states_and_events=lambda: (findings.states, findings.events),
+        summary=lambda: outcome | findings.summary,
+        settings=lambda: settings,
+    )
+    return Clip(name, readers)
 
 
 def events_frame(events: Sequence[Event]) -> pd.DataFrame:

@@ -1,10 +1,13 @@
 """A clip's results in the formats of other programs: its states as CSV, ELAN's annotations, and OpenFace's table."""
 
+import itertools
+import logging
 import math
 import mimetypes
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -13,25 +16,28 @@ from pyarrow import csv
 from pympi import Eaf
 from scipy.spatial.transform import Rotation
 
+from gpuface.batch.findings import states_and_events
 from gpuface.behaviour.events import EYES_OFF_ROAD, KINDS, Event
 from gpuface.behaviour.states import States
 from gpuface.behaviour.timeline import ROUNDING_S
 from gpuface.core.columns import ANGLES, GAZE, LANDMARK_X, LANDMARK_Y, Columns
+from gpuface.core.errors import printable
 from gpuface.core.files import relative_url
 from gpuface.sheets.sheet import protect_text
 from gpuface.store.clip import StoredClip
+from gpuface.store.folder import ResultFolder
 from gpuface.store.layout import Extra
+from gpuface.store.progress import for_each
 from gpuface.store.tables import to_arrow
-from gpuface.study.decisions import undecided
+from gpuface.study.states import undecided
 
 ROWS_AT_ONCE = 1 << 16
 DECIMALS = 3
 TIME_DECIMALS = 6
 
-
-ANNOTATOR = "gpuface export"  # so that `evaluate` never takes these tiers for a person's
+ANNOTATOR = "gpuface export"  # so that `evaluate` does not name these tiers after a person
+FILE_TIER = "file"  # says which file of a joined trip holds each time
 NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
-
 
 LANDMARKS = LANDMARK_X + LANDMARK_Y
 # Name and format of each column, with OpenFace's own precision. Gaze is last, as scripts may count the others.
@@ -47,12 +53,26 @@ FORMATS = {
 }
 OPENFACE_ROWS_AT_ONCE = 4096
 
+log = logging.getLogger(__name__)
+
+
+def export_all(folder: Path, names: Sequence[str], to: str, rate: float | None, spaces: bool) -> tuple[int, int, Extra]:
+    """Export the clips named, or all. Return how many failed, how many were tried, and the files' suffix."""
+    exporters: dict[str, Callable[[StoredClip], None]] = {
+        "states": partial(export_states, rate=rate),
+        "openface": partial(export_openface, spaces=spaces),
+        "elan": export_elan,
+    }
+    counter = itertools.count()
+    clips = (clip for clip, _ in zip(ResultFolder(folder).each(names), counter, strict=False))
+    return for_each(clips, to, exporters[to]), next(counter), Extra[to.upper()]
+
 
 def export_states(clip: StoredClip, rate: float | None = None) -> None:
-    """A row per frame, or `rate` rows a second."""
-    states, _ = clip.states_and_events()
+    """Write a row for each frame, or `rate` rows a second."""
+    states, _ = states_and_events(clip)
     columns = _per_frame(states)
-    chunks = [columns] if rate is None else _at_rate(columns, states, rate)
+    chunks = [columns] if rate is None else _at_rate(columns, rate)
     with clip.writing(Extra.STATES) as temporary, temporary.open("wb") as file:
         for number, chunk in enumerate(chunks):
             csv.write_csv(to_arrow(chunk), file, csv.WriteOptions(include_header=number == 0))
@@ -69,16 +89,16 @@ def _per_frame(states: States) -> Columns:
             columns[name] = values.astype(float).round(TIME_DECIMALS if values.dtype == np.float64 else DECIMALS)
     for name, is_undecided in undecided(states).items():
         columns[name][is_undecided] = np.nan
-    return columns
+    return {name: values[states.duration_s > 0] for name, values in columns.items()}  # others only served calibration
 
 
-def _at_rate(columns: Columns, states: States, rate: float) -> Iterator[Columns]:
+def _at_rate(columns: Columns, rate: float) -> Iterator[Columns]:
     """Each row holds the frame on show at its time, and is empty where video is missing."""
-    frame_ends = states.time_s + states.duration_s
+    frame_ends = columns["time_s"] + columns["duration_s"]
     row_count = max(math.ceil((frame_ends[-1] - ROUNDING_S) * rate), 1)
     for first in range(0, row_count, ROWS_AT_ONCE):
         times = np.arange(first, min(first + ROWS_AT_ONCE, row_count)) / rate
-        frames = np.searchsorted(states.time_s, times + ROUNDING_S, "right") - 1
+        frames = np.searchsorted(columns["time_s"], times + ROUNDING_S, "right") - 1
         has_video = (frames >= 0) & (times + ROUNDING_S < frame_ends[frames])
         chunk = {
             name: np.where(has_video, values[frames], "" if name == "zone" else np.nan)
@@ -94,12 +114,10 @@ def export_elan(clip: StoredClip) -> None:
     document.adocument["DATE"] = datetime.now().astimezone().isoformat(timespec="seconds")
     document.remove_tier("default")
     events = clip.events()
-    for kind in KINDS:
-        was_looked_for = clip.has_states or kind != EYES_OFF_ROAD  # results of 0.1 have no glances
-        if was_looked_for:
-            _add_tier(document, kind, [event for event in events if event.kind == kind])
-    if clip.frames_fps is None:  # ELAN cannot play a folder of frames
-        _link_video(document, clip.source.absolute(), clip.path(Extra.ELAN).parent)
+    states = clip.stored_states()
+    for kind in states.kinds if states else [kind for kind in KINDS if kind != EYES_OFF_ROAD]:  # 0.1 had no glances
+        _add_tier(document, kind, [event for event in events if event.kind == kind])
+    _link_pictures(document, clip)
     with clip.writing(Extra.ELAN) as temporary:
         document.to_file(str(temporary))
 
@@ -116,6 +134,24 @@ def _add_tier(document: Eaf, kind: str, events: list[Event]) -> None:
         document.add_annotation(kind, start_ms, end_ms, NOT_XML.sub("", label))
 
 
+def _link_pictures(document: Eaf, clip: StoredClip) -> None:
+    """ELAN plays the first stream of one file, so a joined trip or a later stream is shown by its overlay."""
+    folder, overlay = clip.path(Extra.ELAN).parent, clip.path(Extra.OVERLAY)
+    files = [path for path, _ in clip.video_files]
+    if len(files) > 1:
+        document.add_tier(FILE_TIER, ann=ANNOTATOR)
+        starts_ms = [round(1000 * part["start_s"]) for part in clip.info["segments"]]
+        ends_ms = [*starts_ms[1:], starts_ms[-1] + round(1000 * clip.info["segments"][-1]["duration_s"])]
+        for path, start_ms, end_ms in zip(files, starts_ms, ends_ms, strict=True):
+            document.add_annotation(FILE_TIER, start_ms, max(end_ms, start_ms + 1), NOT_XML.sub("", path.name))
+    if len(files) == 1 and not clip.info.get("stream"):
+        _link_video(document, files[0].absolute(), folder)
+    else:
+        _link_video(document, overlay.absolute(), folder)
+        if not overlay.exists():
+            log.warning("%s: ELAN will show its picture once `gpuface overlay` has drawn it", printable(clip.name))
+
+
 def _link_video(document: Eaf, video: Path, folder: Path) -> None:
     """ELAN takes a link as a path, and would look for a file with "%20" in its name."""
     absolute = NOT_XML.sub("", unquote(video.as_uri()))
@@ -125,7 +161,9 @@ def _link_video(document: Eaf, video: Path, folder: Path) -> None:
 
 
 def export_openface(clip: StoredClip, spaces: bool = False) -> None:
-    frames = clip.frames(("frame", "time_s", "landmark_confidence", *ANGLES, *LANDMARKS), optional=GAZE)
+    frames = clip.frames(("frame", "time_s", "landmark_confidence", *ANGLES, *LANDMARKS), (*GAZE, "calibration_only"))
+    if "calibration_only" in frames:
+        frames = {name: values[~frames["calibration_only"]] for name, values in frames.items()}
     columns = _openface_columns(frames)
     separator = ", " if spaces else ","
     line_format = separator.join(FORMATS.values()) + "\n"

@@ -1,13 +1,39 @@
-"""Matplotlib figures that need no window and no pyplot. Importing this takes half a second."""
+"""Matplotlib figures that need no window and no pyplot: a timeline, and a map of the gaze. Importing this is slow."""
 
 import io
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
+from matplotlib.patches import Ellipse, Patch, Rectangle
+from matplotlib.ticker import MultipleLocator
+from pydantic import ValidationError
 
+from gpuface.behaviour.events import EYES_OFF_ROAD, Event
+from gpuface.behaviour.states import States
+from gpuface.behaviour.timeline import ROUNDING_S
+from gpuface.core.errors import GpufaceError
+from gpuface.core.event_settings import EventSettings, Zone
 from gpuface.core.files import atomic_path
+from gpuface.study.states import directions
 
 DPI = 110
+MAX_LEVEL_LETTERS = 36  # names along an axis that are longer together are slanted
+
+HEAD_COLOUR, GAZE_COLOUR, EYES_COLOUR = "#0072b2", "#d55e00", "#222222"
+EVENT_COLOUR, UNSEEN_COLOUR = "#007a58", "#cccccc"
+MIN_VIEW_DEG = 20  # so that a still head does not look restless
+BAR_HEIGHT = 0.7
+
+CELL_DEG = 2
+EDGES = np.arange(-180 - CELL_DEG / 2, 180 + CELL_DEG, CELL_DEG)
+MIN_MAP_DEG = (50, 30)  # yaw and pitch to each side of forward
+ZONE_COLOUR, GLANCE_COLOUR = "#d55e00", "#222222"
 
 
 class Plot(Figure):
@@ -24,6 +50,24 @@ def new_figure(width: float, height: float) -> Plot:
     return Plot((width, height), dpi=DPI, layout="constrained")
 
 
+def new_panels(count: int, across: int) -> tuple[Plot, list[Axes]]:
+    across = min(across, count)
+    down = math.ceil(count / across)
+    figure = new_figure(max(4.2 * across, 6), 3.2 * down + 0.3)
+    return figure, [figure.add_subplot(down, across, place + 1) for place in range(count)]
+
+
+def label_places(axes: Axes, names: Sequence[str], counts: Sequence[str]) -> None:
+    """Name the places 0, 1, 2, … along the x axis, each with its count below it."""
+    labels = [f"{literal(name.strip() or '(empty)', 24)}\n{count}" for name, count in zip(names, counts, strict=True)]
+    axes.set_xlim(-0.6, len(labels) - 0.4)
+    if sum(max(map(len, label.splitlines())) for label in labels) <= MAX_LEVEL_LETTERS:
+        axes.set_xticks(range(len(labels)), labels)
+    else:
+        labels = [label.replace("\n", ", ") for label in labels]
+        axes.set_xticks(range(len(labels)), labels, rotation=45, ha="right", rotation_mode="anchor", fontsize="x-small")
+
+
 def save_figure(figure: Figure, path: Path) -> None:
     with atomic_path(path) as temporary:
         figure.savefig(temporary)
@@ -33,3 +77,154 @@ def literal(text: str, max_length: int = 40) -> str:
     """A user's text as a label. Between dollar signs, Matplotlib would take it for a formula."""
     shortened = text if len(text) <= max_length else "…" + text[1 - max_length :]
     return shortened.replace("$", r"\$")
+
+
+def plot_timeline(name: str, states: States, events: list[Event], start_s: float, end_s: float) -> Figure:
+    frame_ends = states.time_s + states.duration_s
+    shown = np.flatnonzero((frame_ends > start_s) & (states.time_s < end_s) & (states.duration_s > 0))
+    if not len(shown):
+        raise GpufaceError(f"{name} has no video from {start_s:g} to {end_s:g} s")
+    start_s = max(start_s, states.time_s[states.duration_s > 0][0])
+    end_s = min(end_s, frame_ends[states.duration_s > 0][-1])
+
+    rows = len(states.kinds)
+    figure = new_figure(10, 4.6 + 0.28 * rows)
+    yaw, pitch, eyes, bars = figure.subplots(4, sharex=True, height_ratios=(1, 1, 0.8, 0.24 * rows))
+    after_missing_video = np.flatnonzero(states.time_s[shown[1:]] > frame_ends[shown[:-1]] + ROUNDING_S) + 1
+
+    def draw(axes: Axes, values: np.ndarray, colour: str, label: str) -> None:
+        times = np.insert(states.time_s[shown], after_missing_video, np.nan)
+        heights = np.insert(values[shown], after_missing_video, np.nan)
+        axes.plot(times, heights, color=colour, linewidth=1, label=label)
+        axes.grid(alpha=0.3)
+
+    draw(yaw, states.head_yaw_from_forward, HEAD_COLOUR, "head")
+    draw(yaw, states.gaze_yaw_from_forward, GAZE_COLOUR, "gaze")
+    yaw.set_ylabel("Yaw, °\n← left  right →")
+    draw(pitch, states.head_pitch_from_forward, HEAD_COLOUR, "head")
+    draw(pitch, states.gaze_pitch_from_forward, GAZE_COLOUR, "gaze")
+    pitch.set_ylabel("Pitch, °\n← down  up →")
+    for axes in (yaw, pitch):
+        low, high = axes.get_ylim()
+        axes.set_ylim(min(low, -MIN_VIEW_DEG), max(high, MIN_VIEW_DEG))
+    pitch.invert_yaxis()
+    draw(eyes, states.openness, EYES_COLOUR, "eyes")
+    eyes.set_ylabel("Eyelids\n1 is open")
+    eyes.set_ylim(-0.05, max(eyes.get_ylim()[1], 1.1))
+
+    _draw_unseen(bars, states, start_s, end_s)
+    _draw_events(bars, states.kinds, [event for event in events if event.end_s > start_s and event.start_s < end_s])
+    bars.set(xlim=(start_s, end_s), xlabel="Time, s")
+    yaw.set_title(f"{literal(name, 45)}, with angles from forward", loc="left")
+    keys = [*yaw.lines, Patch(color=UNSEEN_COLOUR, label="not seen")]
+    yaw.legend(handles=keys, loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderpad=0)
+    figure.align_ylabels()
+    return figure
+
+
+def _draw_unseen(axes: Axes, states: States, start_s: float, end_s: float) -> None:
+    """Paint each row gray, and then white where it was seen, so that missing video is gray too."""
+    frame_ends = states.time_s + states.duration_s
+    runs_on = states.time_s[1:] <= frame_ends[:-1] + ROUNDING_S
+    for row, kind in enumerate(states.kinds):
+        seen = states.seen(kind)
+        continues = seen[:-1] & seen[1:] & runs_on
+        starts = states.time_s[seen & ~np.append(False, continues)]
+        ends = frame_ends[seen & ~np.append(continues, False)]
+        band = (row - BAR_HEIGHT / 2, BAR_HEIGHT)
+        axes.broken_barh([(start_s, end_s - start_s)], band, color=UNSEEN_COLOUR, linewidth=0)
+        axes.broken_barh(list(zip(starts, ends - starts, strict=True)), band, color="white", linewidth=0)
+
+
+def _draw_events(axes: Axes, kinds: Sequence[str], events: list[Event]) -> None:
+    for row, kind in enumerate(kinds):
+        own = [event for event in events if event.kind == kind]
+        bars = [(event.start_s, event.duration_s) for event in own]
+        # The outline keeps a blink visible in an hour's plot.
+        axes.broken_barh(bars, (row - BAR_HEIGHT / 2, BAR_HEIGHT), color=EVENT_COLOUR, linewidth=0.3)
+    axes.set_yticks(range(len(kinds)), [literal(kind, 20) for kind in kinds])
+    axes.set_ylim(len(kinds) - 0.5, -0.5)
+
+
+def plot_gaze(
+    title: str,
+    clips: Iterable[tuple[States, list[Event]]],
+    settings: EventSettings,
+    zones: Mapping[str, Any] | None = None,
+) -> Figure:
+    """Plot where the gaze fell, as the driver sees it, with the zones. One clip is in memory at a time."""
+    boxes = settings.zones if zones is None else _checked_zones(zones)
+    seconds = np.zeros((len(EDGES) - 1, len(EDGES) - 1))  # (pitch, yaw)
+    by_head_s = 0.0
+    glances = []
+    for states, events in clips:
+        yaw, pitch = directions(states).T
+        known = np.isfinite(yaw + pitch)
+        seconds += np.histogram2d(pitch[known], yaw[known], [EDGES, EDGES], weights=states.duration_s[known])[0]
+        by_head_s += states.duration_s[known & states.head_only].sum()
+        for event in events:
+            if event.kind == EYES_OFF_ROAD and known[event.frames].any():
+                glances.append((np.nanmedian(yaw[event.frames]), np.nanmedian(pitch[event.frames])))
+    if not seconds.any():
+        raise GpufaceError(f"{title} has no direction from forward to plot: see its flags")
+
+    figure = new_figure(9, 5.5)
+    axes = figure.subplots()
+    _draw_time(axes, seconds)
+    axes.plot(
+        *np.reshape(glances, (-1, 2)).T,
+        "X",
+        color=GLANCE_COLOUR,
+        markeredgecolor="white",
+        markersize=9,
+        label="a glance",
+    )
+    road_size = (2 * settings.glance_yaw_deg, 2 * settings.glance_pitch_deg)
+    axes.add_patch(Ellipse((0, 0), *road_size, fill=False, linestyle="--", color="gray", label="the road"))
+    for name, zone in boxes.items():
+        _draw_zone(axes, name, zone)
+    _frame_view(axes, seconds, boxes.values())
+    by_head = f"; {by_head_s / seconds.sum():.0%} by the head alone" if by_head_s else ""
+    axes.set_title(f"{literal(title)}: {seconds.sum():,.0f} s{by_head}", loc="left")
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderpad=0)
+    return figure
+
+
+def _checked_zones(zones: Mapping[str, Any]) -> dict[str, Zone]:
+    try:
+        return EventSettings.model_validate({"zones": zones}).zones
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise GpufaceError(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
+
+
+def _draw_time(axes: Axes, seconds: np.ndarray) -> None:
+    # Logarithmic, as the road takes most of the time. The floor keeps a single frame from being white.
+    scale = LogNorm(seconds[seconds > 0].min() / 4, seconds.max())
+    cells = axes.pcolormesh(EDGES, EDGES, np.ma.masked_equal(seconds, 0), norm=scale, cmap="Blues", rasterized=True)
+    axes.figure.colorbar(cells, label=f"Seconds in each {CELL_DEG}° square", format="%g", shrink=0.7)
+
+
+def _draw_zone(axes: Axes, name: str, zone: Zone) -> None:
+    (left, right), (top, bottom) = zone.yaw, zone.pitch
+    axes.add_patch(Rectangle((left, top), right - left, bottom - top, fill=False, color=ZONE_COLOUR, linewidth=1.5))
+    axes.annotate(literal(name), (left, top), (3, -3), textcoords="offset points", va="top", color=ZONE_COLOUR)
+
+
+def _frame_view(axes: Axes, seconds: np.ndarray, zones: Iterable[Zone]) -> None:
+    """Fit the axes around all the gaze and every zone, with up at the top."""
+    rows, columns = seconds.nonzero()
+    yaws = [*EDGES[columns], -MIN_MAP_DEG[0], MIN_MAP_DEG[0]]
+    pitches = [*EDGES[rows], -MIN_MAP_DEG[1], MIN_MAP_DEG[1]]
+    for zone in zones:
+        yaws += zone.yaw
+        pitches += zone.pitch
+    margin = 3 * CELL_DEG
+    axes.set_xlim(min(yaws) - margin, max(yaws) + margin)
+    axes.set_ylim(max(pitches) + margin, min(pitches) - margin)
+    axes.set_xlabel("Yaw from forward, °\n← the driver's left     right →")
+    axes.set_ylabel("Pitch from forward, °\n← down     up →")
+    axes.set_aspect("equal")
+    axes.xaxis.set_major_locator(MultipleLocator(10))
+    axes.yaxis.set_major_locator(MultipleLocator(10))
+    axes.grid(alpha=0.3)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from gpuface.batch.findings import states_and_events
 from gpuface.core.errors import GpufaceError
 from gpuface.store.clip import StoredClip
 from gpuface.store.folder import ResultFolder
@@ -17,15 +18,28 @@ if TYPE_CHECKING:
 
 
 def load(folder: str | Path) -> "Results":
-    """Open the output folder of `gpuface run`. Each table is read when it is first used, and nothing is written."""
+    """Opens a result folder. Each table is read when it is first used, and nothing is written.
+
+    Args:
+        folder: The output folder of `gpuface run`.
+
+    Returns:
+        Its results.
+
+    Raises:
+        GpufaceError: It is not a folder, or holds no results.
+    """
     results = ResultFolder(Path(folder).expanduser().absolute())
-    if not results.clips:
+    if next(results.each(failed=True), None) is None:
         raise GpufaceError(f"{folder} holds no results: give the output folder of `gpuface run`")
     return Results(results)
 
 
 class Results:
-    """Iterating gives each clip that has results."""
+    """A result folder, from `gpuface.load`.
+
+    `results[name]` is one `Clip`. Iterating gives each clip that has results, and `len` counts those.
+    """
 
     def __init__(self, folder: ResultFolder) -> None:
         self._folder = folder
@@ -42,7 +56,7 @@ class Results:
     def events(self) -> pd.DataFrame:
         """The events of all clips."""
         names, events = [], []
-        for clip in self._folder.analysed():
+        for clip in self._folder.each():
             own = clip.events()
             names += [clip.name] * len(own)
             events += own
@@ -51,32 +65,65 @@ class Results:
         return table
 
     def clip(self, name: str) -> Clip:
-        """The name may leave out folders and the extension, where only one clip fits."""
-        stored = self._folder.clip(name)
+        """Gives one clip, as `results[name]` does.
+
+        Args:
+            name: As in summary.csv. It may leave out folders and the extension, where only one clip fits.
+
+        Returns:
+            That clip's results.
+
+        Raises:
+            GpufaceError: No clip or several have this name, or the clip failed.
+        """
+        stored = self._folder.clip(str(name))
         if not stored.has_results:
             raise GpufaceError(f"{stored.name} has no results: {stored.reason}")
         return _clip_of(stored)
 
     def plot_gaze(self, *names: str, zones: Mapping[str, Any] | None = None) -> "Figure":
-        """As a clip's, of all clips or of those and the folders named. The zones are the first clip's."""
-        from gpuface.study.gaze_plot import plot_gaze
+        """Plots where the gaze fell in many clips together.
 
-        clips = self._folder.analysed(names)
-        findings = (clip.states_and_events() for clip in clips)
-        return plot_gaze(", ".join(names) or self._folder.path.name, findings, clips[0].settings(), zones)
+        Args:
+            *names: Clips and folders. With none, all clips are plotted.
+            zones: Boxes to draw, as for `Clip.plot_gaze`. Without them, the first clip's are drawn.
+
+        Returns:
+            A Matplotlib figure.
+
+        Raises:
+            GpufaceError: A name is unknown, a zone is malformed, or no clip has a direction from forward.
+        """
+        from gpuface.study.figures import plot_gaze
+
+        settings = next(self._folder.each(names)).settings()
+        findings = map(states_and_events, self._folder.each(names))
+        return plot_gaze(", ".join(names) or self._folder.path.name, findings, settings, zones)
+
+    def __getitem__(self, name: str) -> Clip:
+        return self.clip(name)
+
+    def __contains__(self, name: str) -> bool:
+        try:
+            return self._folder.clip(str(name)).has_results
+        except GpufaceError:
+            return False
 
     def __iter__(self) -> Iterator[Clip]:
-        return map(_clip_of, self._folder.analysed())
+        return map(_clip_of, self._folder.each())
+
+    def __len__(self) -> int:
+        return self._folder.count
 
     def __repr__(self) -> str:
-        return f"<Results {str(self._folder.path)!r}: .summary .events .clip(name) .plot_gaze()>"
+        return f"<Results {str(self._folder.path)!r}: .summary .events [name] .plot_gaze()>"
 
 
 def _clip_of(stored: StoredClip) -> Clip:
     readers = Readers(
         frames=stored.frames,
         events=stored.events,
-        states_and_events=stored.states_and_events,
+        states_and_events=lambda: states_and_events(stored),
         summary=lambda: {"status": stored.status, "reason": stored.reason} | stored.measures(),
         settings=stored.settings,
     )

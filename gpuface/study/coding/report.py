@@ -1,55 +1,145 @@
-"""A folder of tables and plots, and the text that goes with it."""
+"""The tables and Bland-Altman plots of a validation against coded spans."""
 
-from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections import Counter
+from typing import TYPE_CHECKING
 
-from gpuface.core.errors import GpufaceError
-from gpuface.sheets.sheet import write_sheet
-from gpuface.sheets.terminal import text_table
+import numpy as np
+
+from gpuface.study.coding.agreement import FALSE, FOUND, MISSED, Comparison, KindTally, MeasurePair
+from gpuface.study.coding.files import BUILT_IN, ROAD, UNSEEN
+from gpuface.study.coding.ratings import EYES_OFF_ROAD_S
+from gpuface.study.coding.statistics import BlandAltman, Estimate, kappa_of_drivers, ratio, success_rate
+from gpuface.study.outputs import Report, Row
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-DECIMALS = 4
-
-Row = dict[str, Any]
-
-
-class Report:
-    """`names` are all the files that this sort of report can have. Those that it does not write are out of date."""
-
-    def __init__(self, folder: Path, names: Sequence[str], inputs: Sequence[Path]) -> None:
-        self._paths = {name: folder / name for name in names}
-        self._written: list[Path] = []
-        self._printed: list[str] = []
-        for path in self._paths.values():
-            if path.exists() and any(map(path.samefile, inputs)):
-                raise GpufaceError(f"{path} would be written over: choose another folder with -o")
-
-    def write_table(self, name: str, rows: list[Row]) -> None:
-        if rows:
-            write_sheet(self._paths[name], list(rows[0]), (_cells(row, DECIMALS) for row in rows))
-            self._written.append(self._paths[name])
-
-    def write_figure(self, name: str, figure: "Figure") -> None:
-        from gpuface.study.figures import save_figure
-
-        save_figure(figure, self._paths[name])
-        self._written.append(self._paths[name])
-
-    def print_table(self, rows: list[Row], title: str = "", decimals: int = DECIMALS) -> None:
-        if rows:
-            table = text_table(list(rows[0]), [_cells(row, decimals) for row in rows])
-            self._printed.append(f"{title}\n{table}".lstrip())
-
-    def finish(self) -> str:
-        """Gives the text to print."""
-        for path in set(self._paths.values()) - set(self._written):
-            path.unlink(missing_ok=True)
-        return "\n\n".join([*self._printed, "\n".join(map(str, self._written))])
+EVENTS = "validation-events.csv"
+MATCHES = "validation-matches.csv"
+ZONES = "validation-zones.csv"
+MEASURES = "validation-measures.csv"
+STRETCHES = "validation-stretches.csv"
+PLOT = "validation.png"
+TABLES = (EVENTS, MATCHES, ZONES, MEASURES, STRETCHES)
+SCORES = ("precision", "recall", "kappa")
+PRINTED_COLUMNS = ("kind", "coded_s", "drivers", "found", "missed", "false", *SCORES, "onset_error_s", "offset_error_s")
+PRINTED_DECIMALS = 3
+# Each measure's title and unit, and the factor that gives that unit.
+PANELS = {
+    EYES_OFF_ROAD_S: ("Eyes-off-road time", "s", 1),
+    "perclos": ("PERCLOS", "%", 100),
+    "perclos_slow": ("PERCLOS without blinks", "%", 100),
+}
+MAX_PLOTTED_PAIRS = 10  # of raters; the tables hold the rest
 
 
-def _cells(row: Row, decimals: int) -> list[Any]:
-    # Adding zero turns -0.0 into 0.0.
-    return [round(float(cell), decimals) + 0.0 if isinstance(cell, float) else cell for cell in row.values()]
+def report_agreement(report: Report, comparisons: list[Comparison]) -> None:
+    zones = _zone_names(comparisons)
+    tables: dict[str, list[Row]] = {name: [] for name in TABLES}
+    for comparison in comparisons:
+        own = _tables(comparison, zones)
+        for name, rows in own.items():
+            tables[name] += [{"rater": comparison.rater, "reference": comparison.reference} | row for row in rows]
+        title = f"{comparison.rater!r} against {comparison.reference!r}, with 95% intervals over drivers"
+        report.print_table(list(map(_printed, own[EVENTS])), title, PRINTED_DECIMALS)
+        report.print_table(own[MEASURES], decimals=PRINTED_DECIMALS)
+        report.print_table(own[ZONES], f"Seconds by the zone that {comparison.rater!r} gave", decimals=1)
+    for name, rows in tables.items():
+        report.write_table(name, rows)
+    if tables[MEASURES]:
+        report.write_figure(PLOT, lambda: _plot_bland_altman(comparisons))
+
+
+def _tables(comparison: Comparison, zones: list[str]) -> dict[str, list[Row]]:
+    kinds = sorted(comparison.kinds, key=lambda kind: ((*BUILT_IN, kind).index(kind), kind))
+    tallies, measures = {kind: comparison.kinds[kind] for kind in kinds}, comparison.measures
+    return {
+        EVENTS: [{"kind": kind} | _event_scores(tally) for kind, tally in tallies.items()],
+        MATCHES: [{"kind": kind} | pair._asdict() for kind, tally in tallies.items() for pair in tally.events],
+        ZONES: [_zone_row(comparison, zone, zones) for zone in zones if zone in comparison.zone_seconds],
+        MEASURES: [{"measure": name} | _measure_scores(pairs) for name, pairs in measures.items()],
+        STRETCHES: [{"measure": name} | pair._asdict() for name, pairs in measures.items() for pair in pairs],
+    }
+
+
+def _event_scores(tally: KindTally) -> Row:
+    drivers: list[Counter[str]] = list(tally.outcomes.values())
+    found, missed, false = (np.array([driver[outcome] for driver in drivers]) for outcome in (FOUND, MISSED, FALSE))
+    kappa = kappa_of_drivers(np.stack(list(tally.frames.values()))) if tally.frames else Estimate()
+    estimates = dict(zip(SCORES, (success_rate(found, false), success_rate(found, missed), kappa), strict=True))
+    scores: Row = {"coded_s": tally.coded_s, "seen_share": float(ratio(tally.seen_s, tally.coded_s))}
+    scores |= {"found": found.sum(), "missed": missed.sum(), "false": false.sum()}
+    scores |= {name: estimate.value for name, estimate in estimates.items()}
+
+    onsets = [pair.onset_error_s for pair in tally.events if pair.onset_error_s is not None]
+    offsets = [pair.offset_error_s for pair in tally.events if pair.offset_error_s is not None]
+    for edge, errors in (("onset", onsets), ("offset", offsets)):
+        scores[f"{edge}_error_s"] = float(np.mean(errors)) if errors else None
+        scores[f"{edge}_absolute_error_s"] = float(np.mean(np.abs(errors))) if errors else None
+    scores["drivers"] = len(drivers)
+    for name, estimate in estimates.items():
+        scores |= {f"{name}_low": estimate.low, f"{name}_high": estimate.high}
+    return scores
+
+
+def _printed(scores: Row) -> Row:
+    row = {name: scores[name] for name in PRINTED_COLUMNS}
+    for name in SCORES:
+        if np.isfinite(scores[name]):
+            row[name] = f"{scores[name]:.2f} ({scores[f'{name}_low']:.2f} to {scores[f'{name}_high']:.2f})"
+    return row
+
+
+def _measure_scores(pairs: list[MeasurePair]) -> Row:
+    differences = np.array([pair.value - pair.reference_value for pair in pairs])
+    known = differences[np.isfinite(differences)]
+    return {"stretches": len(known), "empty": len(pairs) - len(known)} | BlandAltman.of(known)._asdict()
+
+
+def _zone_names(comparisons: list[Comparison]) -> list[str]:
+    """Rows and columns have the same zones, so that agreement lies on the diagonal."""
+    names = set()
+    for comparison in comparisons:
+        for reference_zone, seconds in comparison.zone_seconds.items():
+            names |= {reference_zone, *seconds}
+    return sorted(names, key=lambda name: (name != ROAD, name == UNSEEN, name))
+
+
+def _zone_row(comparison: Comparison, reference_zone: str, zones: list[str]) -> Row:
+    seconds = comparison.zone_seconds[reference_zone]
+    return {"reference_zone": reference_zone} | {f"{zone}_s": float(seconds.get(zone, 0)) for zone in zones}
+
+
+def _plot_bland_altman(comparisons: list[Comparison]) -> "Figure":
+    """A row of panels for each two raters, and a column for each measure."""
+    from gpuface.study.figures import literal, new_figure
+
+    shown = [comparison for comparison in comparisons if comparison.measures][:MAX_PLOTTED_PAIRS]
+    measures = [name for name in PANELS if any(name in comparison.measures for comparison in shown)]
+    figure = new_figure(max(4.4 * len(measures), 6), 3.5 * len(shown) + 0.3)
+    grid = figure.subplots(len(shown), len(measures), sharey="col", squeeze=False, gridspec_kw={"hspace": 0.08})
+    for row, comparison in zip(grid, shown, strict=True):
+        difference = f"{literal(comparison.rater, 15)} − {literal(comparison.reference, 15)}"
+        for axes, measure in zip(row, measures, strict=True):
+            title, unit, factor = PANELS[measure]
+            axes.set(title=title, xlabel=f"Mean of the two, {unit}", ylabel=f"{difference}, {unit}")
+            _draw(axes, comparison.measures.get(measure, []), factor)
+    figure.supxlabel("A dot for each coded stretch. Lines: the bias, and its limits of agreement.", fontsize="medium")
+    return figure
+
+
+def _draw(axes: "Axes", pairs: list[MeasurePair], factor: float) -> None:
+    reference_values = factor * np.array([pair.reference_value for pair in pairs])
+    values = factor * np.array([pair.value for pair in pairs])
+    differences = values - reference_values
+    agreement = BlandAltman.of(differences[np.isfinite(differences)])
+    axes.axhline(0, color="lightgray", linewidth=1)
+    axes.plot((values + reference_values) / 2, differences, "o", markersize=4, alpha=0.6)
+    for height, style in ((agreement.bias, "-"), (agreement.lower_limit, "--"), (agreement.upper_limit, "--")):
+        if height is not None:
+            axes.axhline(height, color="#222222", linestyle=style, linewidth=1)
+    if agreement.lower_limit is not None:
+        figures = f"bias {agreement.bias:.2f}, limits {agreement.lower_limit:.2f} to {agreement.upper_limit:.2f}"
+        axes.set_title(f"{axes.get_title()}\n{figures}".replace(" -", " −"))
+    axes.margins(0.1)

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+PIECE_SLACK = 1e-4  # of a piece's length, so that a rounded time makes no further piece
+
 
 @dataclass(frozen=True)
 class Spans:
-    """In seconds, in the order of their starts. Each holds its start but not its end."""
+    """Spans in seconds, in the order of their starts. Each holds its start but not its end."""
 
     starts: np.ndarray
     ends: np.ndarray
@@ -95,9 +97,29 @@ class Spans:
         """Each span cut into equal pieces of at most `max_s`."""
         rows = []
         for start, end in self.pairs():
-            edges = np.linspace(start, end, math.ceil((end - start) / max_s) + 1)
+            edges = np.linspace(start, end, math.ceil((end - start) / max_s - PIECE_SLACK) + 1)
             rows += [(first, last, "") for first, last in itertools.pairwise(edges)]
         return Spans.of(rows)
 
 
 NO_SPANS = Spans.of([])
+
+
+def match_events(reference: Spans, rated: Spans) -> list[tuple[int, int]]:
+    """Pair the indices of events that overlap. Each is in one pair at most, and longer overlaps are paired first."""
+    firsts = np.searchsorted(np.maximum.accumulate(rated.ends), reference.starts, "right")
+    stops = np.searchsorted(rated.starts, reference.ends, "left")
+    candidates = []
+    for i, (first, stop) in enumerate(zip(firsts.tolist(), stops.tolist(), strict=True)):
+        for j in range(first, stop):
+            overlap = min(reference.ends[i], rated.ends[j]) - max(reference.starts[i], rated.starts[j])
+            if overlap > 0:
+                candidates.append((-overlap, i, j))
+
+    partners: dict[int, int] = {}
+    taken: set[int] = set()
+    for _, i, j in sorted(candidates):
+        if i not in partners and j not in taken:
+            partners[i] = j
+            taken.add(j)
+    return sorted(partners.items())

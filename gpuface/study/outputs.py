@@ -1,0 +1,94 @@
+"""Writing a study's tables and figures without losing a user's changes to them."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gpuface.core.errors import GpufaceError
+from gpuface.core.files import atomic_path, checksum, keep_if_edited
+from gpuface.sheets.sheet import write_rows
+from gpuface.sheets.terminal import text_table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+CHECKSUMS = ".gpuface-checksums"  # a folder beside the outputs, with the checksum of each as it was written
+DECIMALS = 4
+
+Row = dict[str, Any]
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that becomes `path`. A file there that someone edited is kept under another name."""
+    record = path.parent / CHECKSUMS / path.name
+    with atomic_path(path) as temporary:
+        yield temporary
+        if path.exists() and checksum(path) != checksum(temporary):
+            _keep_if_edited(path)
+    record.parent.mkdir(exist_ok=True)
+    record.write_text(str(checksum(path)))
+
+
+def _keep_if_edited(path: Path) -> None:
+    record = path.parent / CHECKSUMS / path.name
+    keep_if_edited(path, lambda found: record.exists() and record.read_text() == str(found))
+
+
+def save_rows(path: Path, rows: Iterable[Sequence[Any]]) -> None:
+    with replacing(path) as temporary:
+        write_rows(temporary, rows)
+
+
+def save_figure(path: Path, draw: Callable[[], "Figure"]) -> None:
+    with replacing(path) as temporary:
+        draw().savefig(temporary)
+
+
+def check_not_input(path: Path, inputs: Sequence[Path]) -> None:
+    if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
+        raise GpufaceError(f"{path} is an input and would be lost: choose another name with -o")
+
+
+def printed_table(rows: list[Row], decimals: int = DECIMALS) -> str:
+    return text_table(list(rows[0]), [_cells(row, decimals) for row in rows])
+
+
+class Report:
+    """A folder of tables and figures, and the text that goes with it.
+
+    `names` are all the files that this sort of report can have. Those that it does not write are out of date, and go.
+    """
+
+    def __init__(self, folder: Path, names: Sequence[str], inputs: Sequence[Path]) -> None:
+        self._paths = {name: folder / name for name in names}
+        self._written: list[Path] = []
+        self._printed: list[str] = []
+        for path in self._paths.values():
+            check_not_input(path, inputs)
+
+    def write_table(self, name: str, rows: list[Row]) -> None:
+        if rows:
+            save_rows(self._paths[name], [list(rows[0]), *(_cells(row, DECIMALS) for row in rows)])
+            self._written.append(self._paths[name])
+
+    def write_figure(self, name: str, draw: Callable[[], "Figure"]) -> None:
+        save_figure(self._paths[name], draw)
+        self._written.append(self._paths[name])
+
+    def print_table(self, rows: list[Row], title: str = "", decimals: int = DECIMALS) -> None:
+        if rows:
+            self._printed.append(f"{title}\n{printed_table(rows, decimals)}".lstrip())
+
+    def finish(self) -> str:
+        """Remove the files that are out of date, and return the text to print."""
+        for path in set(self._paths.values()) - set(self._written):
+            _keep_if_edited(path)
+            path.unlink(missing_ok=True)
+        return "\n\n".join([*self._printed, "\n".join(map(str, self._written))])
+
+
+def _cells(row: Row, decimals: int) -> list[Any]:
+    # Adding zero turns -0.0 into 0.0.
+    return [round(float(cell), decimals) + 0.0 if isinstance(cell, float) else cell for cell in row.values()]
