@@ -13,7 +13,7 @@ from gpuface.core.release import VERSION
 
 # In the order that `--help` lists them.
 COMMANDS = (
-    "demo", "run", "faces", "preview", "events", "epochs", "review", "overlay", "export", "evaluate",
+    "demo", "run", "faces", "preview", "events", "epochs", "review", "overlay", "export", "sample", "evaluate",
     "train", "doctor",
 )  # fmt: skip
 
