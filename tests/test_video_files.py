@@ -66,6 +66,20 @@ def test_parts_equal_one_pass(intact):
         np.testing.assert_array_equal(parts, whole)
 
 
+def test_spans_of_one_open_video_equal_one_pass_in_any_order(intact, monkeypatch):
+    monkeypatch.setattr("gpuface.video.source.MIN_SEEK_S", 0.2)
+    times, frames, _ = read(intact)
+    with open_video(intact) as video:
+        for start_s, length_s in [(0.1, 0.2), (0.3, 0.1), (1.5, 0.3), (0.9, 0.3), (2.6, 9), (0, 0.1), (2.3, 0.1)]:
+            if start_s == 2.3:
+                assert video.key_frame_before(start_s) <= start_s
+            wanted = (times >= start_s) & (times < start_s + length_s)
+            found = list(video.frames(None, start_s, start_s + length_s))
+            np.testing.assert_equal(found, list(zip(times[wanted], frames[wanted], strict=True)))
+        assert video.measure_duration() == pytest.approx(times[-1] + 1 / FPS, abs=0.09)
+        assert video.damage is None
+
+
 @pytest.mark.parametrize(("count", "short_frames"), [(1, 0), (4, 0), (20, 0), (500, 0), (4, COUNT)])
 def test_samples_are_real_frames_spread_over_the_clip(intact, count, short_frames, monkeypatch):
     monkeypatch.setattr(file, "SHORT_FRAMES", short_frames)

@@ -8,7 +8,9 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from videos import COUNT, FPS, INTACT, number_of, numbered
 
 from gpuface.core.errors import VideoError
-from gpuface.video import View, available_decoders, decord_reader, nvdec, open_video, windows
+from gpuface.video import View, available_decoders, open_video, windows
+from gpuface.video import gpu_decoders as decord_reader
+from gpuface.video import gpu_decoders as nvdec
 from gpuface.video.buffers import DeviceBuffer, HostBuffer
 from gpuface.video.picture import Picture
 from gpuface.video.reader import Reader
@@ -80,7 +82,7 @@ def test_nvdec_leaves_out_damaged_frames_and_says_so(damaged, monkeypatch):
 
 def test_decord_on_a_gpu_reads_a_whole_clip_and_refuses_a_damaged_one(tmp_path, damaged, monkeypatch):
     decord = pytest.importorskip("decord")
-    monkeypatch.setattr(decord_reader, "decodes_on", lambda device: True)
+    monkeypatch.setattr(decord_reader, "decord_runs_on", lambda device: True)
     monkeypatch.setattr(decord, "gpu", lambda index: decord.cpu())
     with open_video(make(tmp_path, "open_gop.mkv"), "decord", "cuda:0") as video:
         assert [number_of(frame) for _, frame in video.frames()] == list(range(COUNT))

@@ -45,33 +45,7 @@ def run_batch(
     timeout_s: float = TIMEOUT_S,
     progress: bool = False,
 ) -> RunReport:
-    """Analyses clips into a result folder, as `gpuface run` does. Calling it again resumes.
-
-    Args:
-        inputs: One or several video files, folders, patterns or lists.
-        output: The result folder.
-        config: A shipped config's name, a TOML file, or a `Config`.
-        activities: Also look for phones, smoking, drinking and eating. This needs `gpuface[activities]`.
-        epochs: A sheet with the columns clip, start_s and end_s. Only those spans are analysed.
-        join: Take each folder's video files, in natural order, as one trip.
-        device: "auto", "cpu", "cuda" or "cuda:N".
-        workers: The number of worker processes. The default is one per core.
-        decoder: "auto", "pyav", "nvdec" or "decord".
-        table_format: "parquet" or "csv".
-        fps: The rate of folders of numbered pictures, and of raw streams that state none.
-        shard: "I/N" does only share I of N, counting from 0.
-        scheduler: The address of a Dask cluster to run on.
-        pose_model: A model from `gpuface pose-features train`, whose angles are added to the frame tables.
-        timeout_s: A clip fails if it makes no progress for this long.
-        progress: Show a bar on a terminal, or else log a line now and then.
-
-    Returns:
-        How many clips were done, partial and skipped, and in `failures` why each failed one did. A clip's failure
-        raises nothing. Notes and failures also go to the logger `gpuface`.
-
-    Raises:
-        GpufaceError: An argument, the config, a model or a sheet is wrong, or no worker can start.
-    """
+    """Does the work of `gpuface.run`, which describes the arguments. Here `pose_model` is loaded already."""
     started = time.monotonic()
     decoder = _choice("decoder", decoder, DECODERS)
     table_format = _choice("format", table_format, FORMATS)

@@ -45,19 +45,14 @@ def command(
     ] = 600,
 ) -> None:
     """Analyse clips: a frame table and events for each, and summary.csv. Run it again to resume."""
+    from gpuface import run
     from gpuface.batch.inputs import Shard
-    from gpuface.batch.run import run_batch
     from gpuface.store import layout
 
-    pose_columns = None
-    if pose_model:
-        from gpuface.pose_features.apply import PoseColumns
-
-        pose_columns = PoseColumns(pose_model)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     try:
-        report = run_batch(
+        report = run(
             inputs,
             output,
             config,
@@ -71,7 +66,7 @@ def command(
             fps=fps,
             shard=shard,
             scheduler=scheduler,
-            pose_model=pose_columns,
+            pose_model=pose_model,
             timeout_s=timeout,
             progress=True,
         )

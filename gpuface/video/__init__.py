@@ -1,8 +1,7 @@
 """Clips as gray, upright frames with true times. Importing this does not import torch."""
 
 from gpuface.video.clip import Segment, Video, VideoInfo
-from gpuface.video.opening import needs_rate, open_video
-from gpuface.video.routes import DECODERS, available_decoders
+from gpuface.video.opening import DECODERS, available_decoders, needs_rate, open_video
 from gpuface.video.view import View
 from gpuface.video.windowing import Window, window_seconds, windows
 

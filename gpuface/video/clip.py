@@ -105,6 +105,12 @@ class Video(ABC):
     def _sample(self, count: int) -> TimedPictures: ...
 
 
+def spread(length: int, count: int) -> list[int]:
+    """Up to `count` indices, each in the middle of an equal share of `length`."""
+    count = min(count, length)
+    return [(2 * share + 1) * length // (2 * count) for share in range(count)]
+
+
 def check_fps(fps: float) -> None:
     if not 0 < fps < math.inf:
         raise VideoError(f"fps is {fps}, but must be above 0")

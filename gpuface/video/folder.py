@@ -10,10 +10,9 @@ from pathlib import Path
 
 from gpuface.core.errors import GpufaceError, VideoError
 from gpuface.core.pictures import numbered_frames, read_picture
-from gpuface.video.clip import Segment, TimedPictures, Video, VideoInfo
-from gpuface.video.container import check_size
+from gpuface.video.clip import Segment, TimedPictures, Video, VideoInfo, spread
+from gpuface.video.container import MAX_PIXELS
 from gpuface.video.picture import Picture, letterboxed
-from gpuface.video.sampling import spread
 from gpuface.video.view import View
 
 TIME_DIGITS = 9  # of a second, on a joined trip's clock
@@ -31,13 +30,13 @@ class FrameFolder(Video):
         self._paths = list(frames.values())
         self._times = [(number - first_number) / fps for number in frames]
         self._damage = _missing(frames, fps)
+        self._unreadable: GpufaceError | None = None
         self._size: tuple[int, int] | None = None  # the first readable picture settles it
 
         first = next(self._read(range(len(frames))), None)
         if first is None:
-            raise VideoError(f"none of its {len(frames):,} numbered pictures can be read")
+            raise VideoError(f"none of its {len(frames):,} numbered pictures can be read: {self._unreadable}")
         height, width = first[1].luma.shape
-        check_size(width, height)
         self._size = width, height
         duration_s = self._times[-1] + 1 / fps
         self.info = VideoInfo(width, height, fps, duration_s, len(frames), "pictures", "a folder of frames", True)
@@ -56,8 +55,9 @@ class FrameFolder(Video):
         for index in indices:
             path, time_s = self._paths[index], self._times[index]
             try:
-                luma = read_picture(path)
-            except GpufaceError:
+                luma = read_picture(path, max_pixels=MAX_PIXELS)
+            except GpufaceError as error:
+                self._unreadable = error
                 self._damage = self._damage or f"{path.name}, at {time_s:.1f} s, cannot be read as a picture"
                 continue
             if self._size and luma.shape[::-1] != self._size:

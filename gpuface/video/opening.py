@@ -1,19 +1,22 @@
-"""From a path to an open clip."""
+"""From a path to an open clip. Torch is imported only for a decoder other than PyAV on the CPU."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuface.core.errors import VideoError
+from gpuface.core.errors import GpufaceError, VideoError
+from gpuface.core.release import DEMO_CLIP
 from gpuface.video.clip import Segment, Video, check_fps
 from gpuface.video.container import open_stream, states_no_rate
-from gpuface.video.file import VideoFile
+from gpuface.video.file import Decoder, VideoFile
 from gpuface.video.folder import FrameFolder, JoinedTrip
-from gpuface.video.routes import check_name
 from gpuface.video.source import Source
 
 if TYPE_CHECKING:
     import torch
+
+
+DECODERS = ("auto", "pyav", "decord", "nvdec")
 
 
 def open_video(
@@ -39,14 +42,15 @@ def open_video(
     Raises:
         VideoError: The clip cannot be read. The message names the cause.
     """
-    check_name(decoder)
+    if decoder not in DECODERS:
+        raise GpufaceError(f"decoder is {decoder!r}, but must be one of {', '.join(DECODERS)}")
     if fps is not None:
         check_fps(fps)
 
     def open_file(file: Path, stream: int | None) -> Video:
         source = Source(file, deblock_b_frames or decoder not in ("auto", "pyav"), fps, stream)
         try:
-            return VideoFile(source, decoder, str(device))
+            return VideoFile(source, *_choose_decoder(source, decoder, str(device)))
         except BaseException:
             source.close()
             raise
@@ -75,3 +79,36 @@ def needs_rate(path: Path) -> bool:
         return False
     with container:
         return states_no_rate(container, stream)
+
+
+def _choose_decoder(source: Source, name: str, device: str) -> tuple[Decoder, str]:
+    """Returns the decoder and the reason for it. One that cannot read the clip raises VideoError."""
+    if name == "pyav":
+        return source, "asked for"
+    if name == "auto":  # the others need the CPU to decode each frame too, to find damage
+        return source, "the fastest"
+
+    import torch
+
+    from gpuface.video import gpu_decoders
+
+    target = torch.device(device)
+    if name == "nvdec":
+        return gpu_decoders.Nvdec(source, target), "asked for"
+    place = "GPU" if gpu_decoders.decord_runs_on(target) else "CPU"
+    return gpu_decoders.Decord(source, target), f"asked for; decoding on the {place}"
+
+
+def available_decoders(device: str = "cpu") -> dict[str, str | None]:
+    """For each name that `open_video` can be forced to: None if it works on `device`, else why it does not."""
+    found: dict[str, str | None] = {}
+    for name in DECODERS[1:]:
+        source = Source(DEMO_CLIP)
+        try:
+            next(_choose_decoder(source, name, str(device))[0].pictures(0, 1))
+            found[name] = None
+        except VideoError as error:
+            found[name] = str(error)
+        finally:
+            source.close()
+    return found

@@ -1,19 +1,91 @@
 """One pass over a file with PyAV, which goes on past damage and notes it."""
 
+from bisect import bisect_left, bisect_right, insort
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple, cast
 
 import av
 from av import Packet, VideoFrame
 from av.codec.hwaccel import HWAccel
+from av.video.frame import PictureType
 
-from gpuface.video.clock import Clock
-from gpuface.video.container import format_of, open_stream
-from gpuface.video.losses import DAMAGED, watched_packets
-from gpuface.video.soundness import Soundness
+from gpuface.video.clock import REORDER_FRAMES, Clock
+from gpuface.video.container import DAMAGED, format_of, open_stream, watched_packets
 
 MAX_DEMUX_ERRORS = 100  # in a row
+
+
+class _Position(NamedTuple):
+    """The numbers, in the order of decoding, of a packet and of the two key frames before it."""
+
+    own: int
+    key: int
+    key_before: int
+
+
+class _Needs(NamedTuple):
+    """The packets that must all be whole for a frame to be right."""
+
+    first: int
+    last: int
+
+
+class Soundness:
+    """Tells which of one reader's frames were predicted from damaged data.
+
+    FFmpeg fills a hole with pixels of other frames, and flags only the first frame that shows them. Those that follow,
+    up to the next key frame, would give rows about another moment. So would frames that it held back when the damage
+    came, as it may give them out of turn. Each packet carries its position to its frame, through the decoder.
+    """
+
+    def __init__(self) -> None:
+        self._read = _Position(-1, -1, -1)
+        self._decoding = self._key_shown = -1
+        self._spoilt: list[float] = []
+
+    def read(self, packet: Packet) -> None:
+        own, key, key_before = self._read
+        self._read = _Position(own + 1, own + 1, key) if packet.is_keyframe else _Position(own + 1, key, key_before)
+        packet.opaque = self._read
+
+    def lose_next(self) -> None:
+        """Data is missing after the last packet read."""
+        insort(self._spoilt, self._read.own + 0.5)
+
+    def spoil(self, packet: Packet) -> None:
+        insort(self._spoilt, cast(_Position, packet.opaque).own)
+
+    def decoded(self, packet: Packet | None, frames: list[VideoFrame]) -> None:
+        """Take in what the decoder gave for a packet, or at the end for none."""
+        self._decoding = self._decoding + 1 if packet is None else cast(_Position, packet.opaque).own
+        for frame in frames:
+            position = frame.opaque if isinstance(frame.opaque, _Position) else self._read
+            if frame.is_corrupt:
+                insort(self._spoilt, position.own)
+            if position.own == position.key:
+                self._key_shown = position.key
+            # In an open GOP, frames shown before the key frame lean on the group before.
+            frame.opaque = _Needs(
+                position.key if position.key <= self._key_shown else position.key_before, self._decoding
+            )
+
+    def sound_only(self, stamped: Iterator[tuple[float, VideoFrame]]) -> Iterator[tuple[float, VideoFrame]]:
+        """A B-frame waits for the later frame that it is predicted from, whose damage shows only then."""
+        held: deque[tuple[float, VideoFrame]] = deque()
+        for item in chain(stamped, [None]):
+            if item:
+                held.append(item)
+            while len(held) > (REORDER_FRAMES if item and item[1].pict_type == PictureType.B else 0):
+                oldest = held.popleft()
+                if not self._spoilt or self._is_whole(cast(_Needs, oldest[1].opaque)):
+                    yield oldest
+
+    def _is_whole(self, needs: _Needs) -> bool:
+        return bisect_left(self._spoilt, needs.first) == bisect_right(self._spoilt, needs.last)
 
 
 @dataclass(frozen=True)
@@ -51,7 +123,7 @@ class Reader:
         self.soundness.lose_next()
 
     def seek(self, stamp: float) -> bool:
-        """Go to a key frame at or before `stamp`, as far as the container knows, and forget all that was read."""
+        """Goes to a key frame at or before `stamp`, as far as the container knows, and forgets all that was read."""
         self.soundness, self.fault = Soundness(), None
         self.codec.flush_buffers()
         try:

@@ -1,30 +1,83 @@
-"""Decord, held to what PyAV finds in the file.
+"""The two decoders that can work on a GPU. Neither notices damage, so PyAV reads each frame too, as a check."""
 
-Left alone, Decord drops, repeats or mistimes frames of many ordinary files without a word. So it gets only kinds of
-file that it reads right, times come from the packets, and its pictures are compared with PyAV's as they pass.
-"""
-
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 import torch
 from av import VideoFrame
+from av.codec.hwaccel import HWAccel, hwdevices_available
 from av.video.stream import VideoStream
 from torch import Tensor
 
 from gpuface.core.errors import VideoError
-from gpuface.video.picture import Picture
+from gpuface.video.picture import Picture, is_limited
+from gpuface.video.reader import Reader
 from gpuface.video.source import Pictures, Source
 from gpuface.video.view import View
 
-CODECS = ("h264", "hevc")
+NVDEC_CODECS = ("h264", "hevc", "vp9")  # their standards fix every pixel, so any decoder gives the same luma
+DECORD_CODECS = ("h264", "hevc")
 MAX_MEAN_DIFFERENCE = 2.5  # gray levels: Decord gives only RGB, and the way back to luma rounds and clips
 LUMA_WEIGHTS = {1: (0.2126, 0.7152, 0.0722), 9: (0.2627, 0.678, 0.0593)}  # by FFmpeg's number: BT.709, BT.2020
 BT601 = (0.299, 0.587, 0.114)
 
 
-def load(device: torch.device) -> ModuleType:
+class Nvdec:
+    """PyAV on NVIDIA's decoder, whose frames are born on the device. Only those that the CPU finds whole are used."""
+
+    name = "nvdec"
+
+    def __init__(self, source: Source, device: torch.device) -> None:
+        """Raises VideoError unless the first frame equals the CPU's."""
+        if device.type != "cuda" or not torch.cuda.is_available():
+            raise VideoError("NVDEC needs a CUDA device")
+        if "cuda" not in hwdevices_available():
+            raise VideoError("this PyAV was built without NVDEC")
+        if reason := source.not_plain(NVDEC_CODECS):
+            raise VideoError(f"NVDEC cannot read this clip: {reason}")
+        self.seekable = source.seekable
+        self._source = source
+        self._index = torch.cuda.current_device() if device.index is None else device.index
+        found, (_, expected) = next(self.pictures(0, 1), None), next(source.pictures())
+        if found is None or not torch.equal(found[1].luma.cpu(), torch.tensor(expected.luma)):
+            raise VideoError("NVDEC cannot read this clip: its first frame differs from the CPU's")
+
+    def pictures(self, start_s: float, stop_s: float) -> Pictures:
+        on_device = self._source.read(start_s, stop_s, self._new_reader, self._show)
+        return only_those_in(self._source.pictures(start_s, stop_s), on_device)
+
+    def _new_reader(self) -> Reader:
+        # FFmpeg refuses torch's primary context, whose flags are not its own, but accepts it as the current one.
+        options: dict[str, Any] = {"primary_ctx": "0", "current_ctx": "1"}
+        with torch.cuda.device(self._index):
+            torch.cuda.synchronize()  # makes that context current on this thread
+            hwaccel = HWAccel(
+                "cuda", str(self._index), allow_software_fallback=False, options=options, is_hw_owned=True
+            )
+            return self._source.new_reader(hwaccel)
+
+    def _show(self, frame: VideoFrame, stream: VideoStream) -> Picture:
+        if (frame.width, frame.height) != self._source.display.stored:
+            raise VideoError("NVDEC cannot read this clip: its frame size changes")
+        # FFmpeg fills its frames on the default stream. The copy there is ordered after that and before the frame's
+        # memory is used again. PyAV's DLPack export takes no stream.
+        with torch.cuda.stream(torch.cuda.default_stream(self._index)):
+            luma = torch.from_dlpack(frame.planes[0].__dlpack__()).clone()
+        return Picture(luma, is_limited(frame))
+
+
+def only_those_in(whole: Iterable[tuple[float, object]], decoded: Pictures) -> Pictures:
+    """The decoded pictures at the times of the whole ones."""
+    for whole_s, _ in whole:
+        time_s, picture = next(((time_s, picture) for time_s, picture in decoded if time_s >= whole_s), (None, None))
+        if picture is None or time_s != whole_s:
+            raise VideoError(f"NVDEC cannot read this clip: it loses the frame at {whole_s:.1f} s")
+        yield whole_s, picture
+
+
+def import_decord(device: torch.device) -> ModuleType:
     """Decord has to be imported after torch, and after CUDA has started."""
     if device.type == "cuda" and torch.cuda.is_available():
         torch.cuda.init()
@@ -39,23 +92,29 @@ def load(device: torch.device) -> ModuleType:
     return decord
 
 
-def decodes_on(device: torch.device) -> bool:
+def decord_runs_on(device: torch.device) -> bool:
     """Whether this build of Decord has a decoder on the device itself. No wheel on PyPI has."""
-    return device.type == "cuda" and bool(load(device).gpu(device.index or 0).exist)
+    return device.type == "cuda" and bool(import_decord(device).gpu(device.index or 0).exist)
 
 
 class Decord:
+    """Left alone, Decord drops, repeats or mistimes frames of many ordinary files without a word.
+
+    So it gets only kinds of file that it reads right, times come from the packets, and its pictures are compared with
+    PyAV's as they pass.
+    """
+
     name = "decord"
     seekable = False  # its seeks are not exact in every file that it reads right from the start
 
     def __init__(self, source: Source, device: torch.device) -> None:
         """Raises VideoError for a file that Decord would misread, as far as that shows without decoding it all."""
-        self._decord, self._source = load(device), source
-        self._on_gpu = decodes_on(device)
+        self._decord, self._source = import_decord(device), source
+        self._on_gpu = decord_runs_on(device)
         self._index = torch.cuda.current_device() if self._on_gpu and device.index is None else device.index
         if source.format not in ("mov", "matroska"):
             raise _misread(f"it is right only in MP4 and Matroska, and this is {source.format}")
-        if reason := source.not_plain(CODECS):
+        if reason := source.not_plain(DECORD_CODECS):
             raise _misread(reason)
         if len(source.streams) > 1:
             raise _misread("it has several video streams")
