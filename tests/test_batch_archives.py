@@ -109,7 +109,7 @@ def test_a_sleep_across_two_files_is_the_one_that_the_uncut_video_has(trip, out)
     lossless = {"fps": fps, "codec": "ffv1", "pixels": "gray"}
     analyzer = gpuface.Analyzer(device="cpu")
     events = analyzer.clip(frames, fps=fps).events
-    closures = events[events.kind.isin(["microsleep", "sleep"])]
+    closures = events[events.kind == "long_closure"]
     cut = int(closures.iloc[0][["start_frame", "end_frame"]].mean())
     for name, part in {"1.mkv": frames[:cut], "2.mkv": frames[cut:]}.items():
         videos.write(trip / name, part, **lossless)

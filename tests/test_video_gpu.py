@@ -8,9 +8,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from videos import COUNT, FPS, INTACT, number_of, numbered
 
 from gpuface.core.errors import VideoError
-from gpuface.video import View, available_decoders, open_video, windows
-from gpuface.video import gpu_decoders as decord_reader
-from gpuface.video import gpu_decoders as nvdec
+from gpuface.video import View, available_decoders, gpu_decoders, open_video, windows
 from gpuface.video.buffers import DeviceBuffer, HostBuffer
 from gpuface.video.picture import Picture
 from gpuface.video.reader import Reader
@@ -71,8 +69,8 @@ def test_nvdec_leaves_out_damaged_frames_and_says_so(damaged, monkeypatch):
     def start(self, source, device):
         self._source, self.seekable, self._show = source, source.seekable, source.display.show
 
-    monkeypatch.setattr(nvdec.Nvdec, "__init__", start)
-    monkeypatch.setattr(nvdec.Nvdec, "_new_reader", lambda self: BlindReader(damaged))
+    monkeypatch.setattr(gpu_decoders.Nvdec, "__init__", start)
+    monkeypatch.setattr(gpu_decoders.Nvdec, "_new_reader", lambda self: BlindReader(damaged))
     with open_video(damaged, "nvdec") as video, open_video(damaged) as reference:
         frames = [(round(time_s * FPS), number_of(frame)) for time_s, frame in video.frames()]
         assert frames == [(round(time_s * FPS),) * 2 for time_s, _ in reference.frames()]
@@ -82,7 +80,7 @@ def test_nvdec_leaves_out_damaged_frames_and_says_so(damaged, monkeypatch):
 
 def test_decord_on_a_gpu_reads_a_whole_clip_and_refuses_a_damaged_one(tmp_path, damaged, monkeypatch):
     decord = pytest.importorskip("decord")
-    monkeypatch.setattr(decord_reader, "decord_runs_on", lambda device: True)
+    monkeypatch.setattr(gpu_decoders, "decord_runs_on", lambda device: True)
     monkeypatch.setattr(decord, "gpu", lambda index: decord.cpu())
     with open_video(make(tmp_path, "open_gop.mkv"), "decord", "cuda:0") as video:
         assert [number_of(frame) for _, frame in video.frames()] == list(range(COUNT))

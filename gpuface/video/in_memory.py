@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -18,6 +19,8 @@ LUMA = (0.299, 0.587, 0.114)
 def gray(picture: Any) -> Tensor:
     """(H, W), or RGB (H, W, 3) or (3, H, W), of uint8 or of floats from 0 to 1 -> uint8 (H, W)."""
     picture = _tensor(picture)
+    if picture.is_cpu and picture.dtype == torch.uint8 and picture.shape[2:] == (3,) and picture.numel():
+        picture = torch.from_numpy(cv2.cvtColor(picture.numpy(), cv2.COLOR_RGB2GRAY))  # far faster than in floats
     is_float = picture.is_floating_point()
     if picture.ndim == 3 and picture.shape[2] in (1, 3):
         picture = picture.permute(2, 0, 1)

@@ -127,12 +127,15 @@ class Source:
         self._pause(None)
 
     def measure_duration(self) -> float:
-        """In seconds. Only MP4 and an intact AVI state the video's own length; elsewhere the packets are timed."""
-        if self.duration_s and (self.format == "mov" or (self.format == "avi" and self.seekable)):
-            return self.duration_s
+        """Times the last packets, since a header may count the sound too, or be wrong at a variable rate."""
+        if self.duration_s and ((self.format == "mov" and self.damage) or (self.format == "avi" and self.seekable)):
+            return self.duration_s  # an MP4 that was cut short took that long to record, and AVI has no other times
         with self.new_reader() as reader:
-            stamped = replace(self.clock, scrambled=True).stamp(reader.packets(), on_jump=lambda _: None)
-            return self.clock.seconds(max(stamp for stamp, _ in stamped)) + 1 / self.clock.fps
+            if self.seekable and self.duration_s:
+                reader.seek(self.clock.origin + self.duration_s * self.clock.ticks_per_s)
+            shown = (packet for packet in reader.packets() if not packet.is_discard)
+            stamps = [stamp for stamp, _ in replace(self.clock, scrambled=True).stamp(shown, on_jump=lambda _: None)]
+        return self.clock.seconds(stamps[-1]) + 1 / self.clock.fps if stamps else self.duration_s or 0.0
 
     def key_frame_before(self, time_s: float) -> float:
         if not self.seekable:
