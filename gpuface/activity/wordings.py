@@ -24,7 +24,7 @@ SENTENCES = (
     "a photo of a person {}.",
     "a photo of a driver {}.",
     "a black and white photo of a person {}.",
-    "a blurry security camera image of a driver {}.",
+    "a person {}.",
 )
 SHIPPED = {
     "phone_call": ("talking on a phone", "holding a phone to the ear", "making a call on a mobile phone"),
@@ -49,6 +49,9 @@ HARMLESS = (
     "wearing a face mask",
     "wearing a seat belt",
 )
+# The model is slow to name a phone. These logits are added so that about one ordinary picture in a hundred passes.
+PRIORS = {"phone_call": 2.2, "phone_in_hand": 3.4}
+SHARPNESS = 2  # without it, an ordinary picture would get a probability of 0.1
 SHIPPED_VECTORS = ASSETS / "activities.safetensors"
 
 
@@ -68,17 +71,18 @@ def log_odds(embeddings: np.ndarray, settings: EventSettings, identity: str) -> 
     pictures = unit_length(embeddings)
     match = {wording: pictures @ vector for wording, vector in remember(settings, identity).items()}
 
-    def strength(wordings: Iterable[str]) -> np.ndarray:
-        return np.logaddexp.reduce([match[wording] for wording in wordings])
+    def strength(name: str, wordings: Iterable[str]) -> np.ndarray:
+        return SHARPNESS * (np.logaddexp.reduce([match[wording] for wording in wordings]) + PRIORS.get(name, 0))
 
+    shipped = {name: strength(name, wordings) for name, wordings in SHIPPED.items()}
     found = {}
     for name, activity in activities_of(settings).items():
         found[name] = np.full(len(pictures), activity.bias, np.float32)
         if activity.wordings:
             # A lab's own activities are no one's rivals, so adding one changes no other result.
-            others = [wording for other, wordings in SHIPPED.items() if other != name for wording in wordings]
-            rivals = [wording for wording in (*HARMLESS, *others) if wording not in activity.wordings]
-            found[name] += strength(activity.wordings) - strength(rivals)
+            rivals = [values for other, values in shipped.items() if other != name]
+            rivals.append(strength("", (wording for wording in HARMLESS if wording not in activity.wordings)))
+            found[name] += strength(name, activity.wordings) - np.logaddexp.reduce(rivals)
         if activity.weights:
             if activity.model_hash != identity or len(activity.weights) != pictures.shape[1]:
                 raise GpufaceError(f"the activity {name} was fitted with another image-text model: fit it again")

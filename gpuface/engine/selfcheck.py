@@ -15,12 +15,15 @@ from gpuface.activity.wordings import unit_length
 from gpuface.core.columns import (
     ANGLE_CONFIDENCES,
     ANGLES,
+    DOWN_LOG_ODDS,
     GAP_CONFIDENCES,
     GAPS,
     GAZE,
     HEAD_BOX,
     LANDMARK_X,
     LANDMARK_Y,
+    RAW_GAPS,
+    SHUT_LOG_ODDS,
     Columns,
 )
 from gpuface.core.config import Config, FaceSettings
@@ -32,7 +35,6 @@ from gpuface.core.release import ASSETS, DEMO_CLIP
 from gpuface.core.types import Heads
 from gpuface.engine.link import EMBED, Link, Server, new_secret
 from gpuface.engine.rows import face_columns
-from gpuface.face.networks.lids import shut_in_stills
 from gpuface.face.stage import FaceStage, Runner
 from gpuface.kernels.twins import definitions_only
 from gpuface.video import open_video
@@ -54,8 +56,9 @@ class Tolerance(NamedTuple):
 TOLERANCES = (
     Tolerance("px", (*LANDMARK_X, *LANDMARK_Y, "interocular_px"), usual=0.02, worst=1.0),
     Tolerance("degrees", (*ANGLES, *GAZE, "pose_error_deg"), usual=0.1, worst=2.0),
-    Tolerance("in gaps", GAPS, usual=0.001, worst=0.03),
-    Tolerance("in confidences", CONFIDENCES, usual=0.005, worst=0.1),
+    Tolerance("in gaps", (*GAPS, *RAW_GAPS), usual=0.001, worst=0.03),
+    Tolerance("in log odds", (*SHUT_LOG_ODDS, *DOWN_LOG_ODDS), usual=0.05, worst=1.0),
+    Tolerance("in confidences", (*CONFIDENCES, "glasses", "dimness"), usual=0.005, worst=0.1),
 )
 
 
@@ -134,7 +137,7 @@ def bundled_faces() -> Sample:
 def _results(stage: FaceStage, sample: Sample) -> Columns:
     index = np.arange(len(sample.frames))
     faces = stage.fit(sample.frames, index, sample.heads)
-    parts = shut_in_stills(stage.read_parts(sample.frames, index, faces), faces.pitch)
+    parts = stage.read_parts(sample.frames, index, faces)
     return face_columns(faces, parts, lambda points: points, 1)
 
 
