@@ -50,7 +50,7 @@ HARMLESS = (
     "wearing a seat belt",
 )
 # The model is slow to name a phone. These logits are added so that about one ordinary picture in a hundred passes.
-PRIORS = {"phone_call": 2.2, "phone_in_hand": 3.4}
+PRIORS = {"phone_call": 2.5, "phone_in_hand": 3.7}
 SHARPNESS = 2  # without it, an ordinary picture would get a probability of 0.1
 SHIPPED_VECTORS = ASSETS / "activities.safetensors"
 

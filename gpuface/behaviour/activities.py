@@ -11,7 +11,11 @@ from gpuface.core.activities import LOG_ODDS, MAX_LOOK_GAP_S, probability_of
 from gpuface.core.columns import Columns
 
 MAX_HEADLESS_S = 30.0  # a hand or a cup hides the face for less than this, so after it the seat may be empty
-MIN_EVIDENCE_S = 0.5  # of certain pictures, to begin an event or to break one
+MAX_PICTURE_S = 1.0  # that one picture counts for, however far off the next is
+MIN_EVIDENCE_S = 0.6  # of certain pictures, to make an event: more than one wild picture gives
+MIN_EVIDENCE_S_OF = {"drinking": 1.5, "eating": 1.5}  # any hand at the mouth looks like these for a moment
+MAX_PAUSE_S = 3.0  # within one event, as a cigarette or a phone keeps leaving the picture
+EDGE_S = 0.2  # added at each end, where the moving hand is a blur that the model does not recognise
 CALL, IN_HAND = "phone_call", "phone_in_hand"
 
 
@@ -36,11 +40,17 @@ def find_activities(columns: Columns, timeline: Timeline, has_head: np.ndarray, 
     def in_every_frame(values: np.ndarray) -> np.ndarray:
         return np.interp(timeline.starts, timeline.starts[looked], values[looked])
 
-    def decide(probability: np.ndarray) -> np.ndarray:
-        evidence = np.where(seen, 2 * in_every_frame(probability) - 1, -np.inf)
-        return timeline.mask(*episodes(timeline, evidence, MIN_EVIDENCE_S))
+    spacing_s = np.gradient(timeline.starts[looked]) if looked.sum() > 1 else np.zeros(1)
+    weight = MAX_PICTURE_S / np.interp(timeline.starts, timeline.starts[looked], spacing_s).clip(MAX_PICTURE_S)
 
-    doing = {name: decide(probability) for name, probability in probabilities.items()}
+    def decide(probability: np.ndarray, min_evidence_s: float = MIN_EVIDENCE_S) -> np.ndarray:
+        evidence = np.where(seen, weight * (2 * in_every_frame(probability) - 1), -np.inf)
+        doing = timeline.mask(*timeline.widened(*episodes(timeline, evidence, min_evidence_s), EDGE_S))
+        return timeline.bridged(doing & seen, MAX_PAUSE_S, across=seen)
+
+    doing = {
+        name: decide(values, MIN_EVIDENCE_S_OF.get(name, MIN_EVIDENCE_S)) for name, values in probabilities.items()
+    }
     if CALL in doing and IN_HAND in doing:
         # A phone may be plain to see while the way it is held is not, so that neither kind alone would pass.
         call, in_hand = probabilities[CALL], probabilities[IN_HAND]
