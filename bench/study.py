@@ -94,10 +94,13 @@ def main() -> None:
             coding = write_coding(work / "coding.csv", folder, with_copies(folder, trips))
             title = f"evaluate, {trips} trips coded in full by two"
             report(title, *command, "evaluate", folder, coding, "-o", work / "scores")
+            title = f"fit, {trips} trips coded in full by two"
+            report(title, *command, "fit", folder, coding, "-o", work / "lab.toml")
         for trips in (100, 1000):
             epochs = write_epochs(work / "epochs.csv", with_copies(folder, trips), minutes)
             title = f"epochs --by, {EPOCHS_A_TRIP * trips:,} in {trips:,} trips"
             report(title, *command, "epochs", folder, epochs, "-o", work / "table.csv", "--by", "clip,condition")
+            report(f"sample, {trips:,} trips", *command, "sample", folder, "-o", work / "sample.csv")
 
 
 if __name__ == "__main__":

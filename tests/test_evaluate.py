@@ -55,7 +55,7 @@ def test_heads_after_each_step(folder, monkeypatch):
 def test_steps_are_not_taken_from_a_video_that_changed(tmp_path, monkeypatch):
     store(tmp_path / "out", "a.mp4", Trip(1).columns(), "libx264")
     (tmp_path / "videos/a.mp4").write_text("another")
-    monkeypatch.setattr("gpuface.study.coding.label_scores._engine_for", lambda *_: None)
+    monkeypatch.setattr("gpuface.study.coding.labels._engine_for", lambda *_: None)
     with pytest.raises(GpufaceError, match=r"a\.mp4: this is not the video .* --no-steps"):
         evaluate(tmp_path / "out", "clip,frame,x,y,w,h\na,0,50,30,60,70")
 

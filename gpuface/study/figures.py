@@ -54,7 +54,8 @@ def new_panels(count: int, across: int) -> tuple[Plot, list[Axes]]:
     across = min(across, count)
     down = math.ceil(count / across)
     figure = new_figure(max(4.2 * across, 6), 3.2 * down + 0.3)
-    return figure, [figure.add_subplot(down, across, place + 1) for place in range(count)]
+    grid = figure.add_gridspec(down, across, hspace=0.08)
+    return figure, [figure.add_subplot(grid[place]) for place in range(count)]
 
 
 def label_places(axes: Axes, names: Sequence[str], counts: Sequence[str]) -> None:

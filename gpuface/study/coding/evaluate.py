@@ -1,21 +1,45 @@
-"""`gpuface evaluate`: tells coded spans from labelled frames, and scores either."""
+"""`gpuface evaluate`: tells coded spans from labelled frames, and writes the tables and plots of agreement."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from gpuface.core.errors import GpufaceError, printable
 from gpuface.sheets.sheet import Sheet
 from gpuface.store.folder import ResultFolder
-from gpuface.study.coding import report as agreement_report
 from gpuface.study.coding import sampling
-from gpuface.study.coding.agreement import compare_all
-from gpuface.study.coding.files import ELAN_SUFFIX, read_any_sheet, read_coding
-from gpuface.study.coding.label_scores import report_labels
-from gpuface.study.coding.labels import LABEL_COLUMNS, pair_frames, pair_pictures
-from gpuface.study.coding.ratings import Coding
-from gpuface.study.outputs import Report
+from gpuface.study.coding.agreement import FALSE, FOUND, MISSED, Comparison, KindTally, MeasurePair, compare_all
+from gpuface.study.coding.files import BUILT_IN, ELAN_SUFFIX, ROAD, UNSEEN, read_any_sheet, read_coding
+from gpuface.study.coding.labels import LABEL_COLUMNS, pair_frames, pair_pictures, report_labels
+from gpuface.study.coding.ratings import EYES_OFF_ROAD_S, Coding
+from gpuface.study.coding.statistics import BlandAltman, Estimate, kappa_of_drivers, ratio, success_rate
+from gpuface.study.outputs import Report, Row
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+EVENTS = "validation-events.csv"
+MATCHES = "validation-matches.csv"
+ZONES = "validation-zones.csv"
+MEASURES = "validation-measures.csv"
+STRETCHES = "validation-stretches.csv"
+PLOT = "validation.png"
+TABLES = (EVENTS, MATCHES, ZONES, MEASURES, STRETCHES)
 ESTIMATE_FILES = (sampling.ESTIMATES, sampling.GROUP_ESTIMATES, sampling.ESTIMATES_PLOT)
+SCORES = ("precision", "recall", "kappa")
+PRINTED_COLUMNS = ("kind", "coded_s", "drivers", "found", "missed", "false", *SCORES, "onset_error_s", "offset_error_s")
+PRINTED_DECIMALS = 3
+# Each measure's title and unit, and the factor that gives that unit.
+PANELS = {
+    EYES_OFF_ROAD_S: ("Eyes-off-road time", "s", 1),
+    "perclos": ("PERCLOS", "%", 100),
+    "perclos_slow": ("PERCLOS without blinks", "%", 100),
+}
+MAX_PLOTTED_PAIRS = 10  # of raters; the tables hold the rest
 
 
 def frame_labels(files: Sequence[Path]) -> Sheet | None:
@@ -53,7 +77,7 @@ def score_coding(
         raise GpufaceError(f"coded spans need the output folder of `gpuface run`, and {folder} is a file")
     results = ResultFolder(folder)
     inputs = [*files, *filter(None, [sample_path, groups_path])]
-    report = Report(output, (*agreement_report.TABLES, agreement_report.PLOT, *ESTIMATE_FILES), inputs)
+    report = Report(output, (*TABLES, PLOT, *ESTIMATE_FILES), inputs)
     spans = read_coding(files, results, names)
     sample = sampling.read_sample(sample_path, results) if sample_path else []
     grouped = sampling.read_groups(groups_path, by, results) if groups_path else None
@@ -64,5 +88,116 @@ def score_coding(
         sampling.report_estimates(report, results, coding, sample, grouped)
     elif not comparisons:
         raise GpufaceError("the coding names no kind of event that gpuface looked for, in any time that was analysed")
-    agreement_report.report_agreement(report, comparisons)
+    report_agreement(report, comparisons)
     return report.finish()
+
+
+def report_agreement(report: Report, comparisons: list[Comparison]) -> None:
+    zones = _zone_names(comparisons)
+    tables: dict[str, list[Row]] = {name: [] for name in TABLES}
+    for comparison in comparisons:
+        own = _tables(comparison, zones)
+        for name, rows in own.items():
+            tables[name] += [{"rater": comparison.rater, "reference": comparison.reference} | row for row in rows]
+        title = f"{comparison.rater!r} against {comparison.reference!r}, with 95% intervals over drivers"
+        report.print_table(list(map(_printed, own[EVENTS])), title, PRINTED_DECIMALS)
+        report.print_table(own[MEASURES], decimals=PRINTED_DECIMALS)
+        report.print_table(own[ZONES], f"Seconds by the zone that {comparison.rater!r} gave", decimals=1)
+    for name, rows in tables.items():
+        report.write_table(name, rows)
+    if tables[MEASURES]:
+        report.write_figure(PLOT, lambda: _plot_bland_altman(comparisons))
+
+
+def _tables(comparison: Comparison, zones: list[str]) -> dict[str, list[Row]]:
+    kinds = sorted(comparison.kinds, key=lambda kind: ((*BUILT_IN, kind).index(kind), kind))
+    tallies, measures = {kind: comparison.kinds[kind] for kind in kinds}, comparison.measures
+    return {
+        EVENTS: [{"kind": kind} | _event_scores(tally) for kind, tally in tallies.items()],
+        MATCHES: [{"kind": kind} | pair._asdict() for kind, tally in tallies.items() for pair in tally.events],
+        ZONES: [_zone_row(comparison, zone, zones) for zone in zones if zone in comparison.zone_seconds],
+        MEASURES: [{"measure": name} | _measure_scores(pairs) for name, pairs in measures.items()],
+        STRETCHES: [{"measure": name} | pair._asdict() for name, pairs in measures.items() for pair in pairs],
+    }
+
+
+def _event_scores(tally: KindTally) -> Row:
+    drivers: list[Counter[str]] = list(tally.outcomes.values())
+    found, missed, false = (np.array([driver[outcome] for driver in drivers]) for outcome in (FOUND, MISSED, FALSE))
+    kappa = kappa_of_drivers(np.stack(list(tally.frames.values()))) if tally.frames else Estimate()
+    estimates = dict(zip(SCORES, (success_rate(found, false), success_rate(found, missed), kappa), strict=True))
+    scores: Row = {"coded_s": tally.coded_s, "seen_share": float(ratio(tally.seen_s, tally.coded_s))}
+    scores |= {"found": found.sum(), "missed": missed.sum(), "false": false.sum()}
+    scores |= {name: estimate.value for name, estimate in estimates.items()}
+
+    onsets = [pair.onset_error_s for pair in tally.events if pair.onset_error_s is not None]
+    offsets = [pair.offset_error_s for pair in tally.events if pair.offset_error_s is not None]
+    for edge, errors in (("onset", onsets), ("offset", offsets)):
+        scores[f"{edge}_error_s"] = float(np.mean(errors)) if errors else None
+        scores[f"{edge}_absolute_error_s"] = float(np.mean(np.abs(errors))) if errors else None
+    scores["drivers"] = len(drivers)
+    for name, estimate in estimates.items():
+        scores |= {f"{name}_low": estimate.low, f"{name}_high": estimate.high}
+    return scores
+
+
+def _printed(scores: Row) -> Row:
+    row = {name: scores[name] for name in PRINTED_COLUMNS}
+    for name in SCORES:
+        if np.isfinite(scores[name]):
+            row[name] = f"{scores[name]:.2f} ({scores[f'{name}_low']:.2f} to {scores[f'{name}_high']:.2f})"
+    return row
+
+
+def _measure_scores(pairs: list[MeasurePair]) -> Row:
+    differences = np.array([pair.value - pair.reference_value for pair in pairs])
+    known = differences[np.isfinite(differences)]
+    return {"stretches": len(known), "empty": len(pairs) - len(known)} | BlandAltman.of(known)._asdict()
+
+
+def _zone_names(comparisons: list[Comparison]) -> list[str]:
+    """Rows and columns have the same zones, so that agreement lies on the diagonal."""
+    names = set()
+    for comparison in comparisons:
+        for reference_zone, seconds in comparison.zone_seconds.items():
+            names |= {reference_zone, *seconds}
+    return sorted(names, key=lambda name: (name != ROAD, name == UNSEEN, name))
+
+
+def _zone_row(comparison: Comparison, reference_zone: str, zones: list[str]) -> Row:
+    seconds = comparison.zone_seconds[reference_zone]
+    return {"reference_zone": reference_zone} | {f"{zone}_s": float(seconds.get(zone, 0)) for zone in zones}
+
+
+def _plot_bland_altman(comparisons: list[Comparison]) -> "Figure":
+    """A row of panels for each two raters, and a column for each measure."""
+    from gpuface.study.figures import literal, new_figure
+
+    shown = [comparison for comparison in comparisons if comparison.measures][:MAX_PLOTTED_PAIRS]
+    measures = [name for name in PANELS if any(name in comparison.measures for comparison in shown)]
+    figure = new_figure(max(4.4 * len(measures), 6), 3.5 * len(shown) + 0.3)
+    grid = figure.subplots(len(shown), len(measures), sharey="col", squeeze=False, gridspec_kw={"hspace": 0.08})
+    for row, comparison in zip(grid, shown, strict=True):
+        difference = f"{literal(comparison.rater, 15)} − {literal(comparison.reference, 15)}"
+        for axes, measure in zip(row, measures, strict=True):
+            title, unit, factor = PANELS[measure]
+            axes.set(title=title, xlabel=f"Mean of the two, {unit}", ylabel=f"{difference}, {unit}")
+            _draw(axes, comparison.measures.get(measure, []), factor)
+    figure.supxlabel("A dot for each coded stretch. Lines: the bias, and its limits of agreement.", fontsize="medium")
+    return figure
+
+
+def _draw(axes: "Axes", pairs: list[MeasurePair], factor: float) -> None:
+    reference_values = factor * np.array([pair.reference_value for pair in pairs])
+    values = factor * np.array([pair.value for pair in pairs])
+    differences = values - reference_values
+    agreement = BlandAltman.of(differences[np.isfinite(differences)])
+    axes.axhline(0, color="lightgray", linewidth=1)
+    axes.plot((values + reference_values) / 2, differences, "o", markersize=4, alpha=0.6)
+    for height, style in ((agreement.bias, "-"), (agreement.lower_limit, "--"), (agreement.upper_limit, "--")):
+        if height is not None:
+            axes.axhline(height, color="#222222", linestyle=style, linewidth=1)
+    if agreement.lower_limit is not None:
+        figures = f"bias {agreement.bias:.2f}, limits {agreement.lower_limit:.2f} to {agreement.upper_limit:.2f}"
+        axes.set_title(f"{axes.get_title()}\n{figures}".replace(" -", " −"))
+    axes.margins(0.1)

@@ -138,9 +138,9 @@ def _clip_at(location: str, results: ResultFolder) -> StoredClip:
             continue
         own = PurePosixPath(clip.name).parts
         has_no_folder = parts[:-1] == ("/",)
-        if (has_no_folder or len(parts) - first >= len(own)) and not _are_siblings(parts, clip.source.parts):
-            return clip
-        raise OtherVideoError(f"{location[:200]!r} may not be {clip.name!r}, which was in another folder")
+        if (not has_no_folder and len(parts) - first < len(own)) or _is_another_video(parts, clip.source):
+            raise OtherVideoError(f"{location[:200]!r} may not be {clip.name!r}, which was in another folder")
+        return clip
     raise unknown
 
 
@@ -148,11 +148,14 @@ class OtherVideoError(GpufaceError):
     """A path has the file name of an analysed clip, but not its folder."""
 
 
-def _are_siblings(path: Sequence[str], other: Sequence[str]) -> bool:
-    """True if the nearest folders in which two paths differ are numbered alike, as P01 and P02 are."""
-    folders = zip(*(map(plain_name, reversed(parts[:-1])) for parts in (path, other)), strict=False)
-    differing = next((pair for pair in folders if pair[0] != pair[1]), None)
-    return differing is not None and len({re.sub(r"\d+", "0", folder) for folder in differing}) == 1
+def _is_another_video(parts: Sequence[str], source: Path) -> bool:
+    """Judge by the nearest folders in which two paths differ: are they numbered alike, or do both hold such a file?"""
+    for depth, (theirs, ours) in enumerate(zip(reversed(parts[:-1]), source.parents, strict=False)):
+        if plain_name(theirs) != plain_name(ours.name):
+            numbered_alike = len({re.sub(r"\d+", "0", plain_name(name)) for name in (theirs, ours.name)}) == 1
+            beside = ours.parent.joinpath(*parts[-depth - 2 :])
+            return numbered_alike or (beside.is_file() and beside.resolve() != source.resolve())
+    return False
 
 
 def read_any_sheet(path: Path, other_columns: Sequence[str] = ()) -> Sheet:

@@ -120,7 +120,9 @@ class Coding:
 
     def __init__(self, spans: Sequence[CodedSpan], sample: Sequence[CodedSpan] = ()) -> None:
         """Other tools keep no record of the time watched, so if `spans` have none, the `sample` stands for it."""
-        spans = spans if any(map(_says_time_coded, spans)) else [*spans, *sample]
+        if sample and not any(map(_says_time_coded, spans)):
+            log.warning("The coding has no `coded` row, so all of the sample is taken to have been watched.")
+            spans = [*spans, *sample]
         spellings = {GPUFACE: f"{GPUFACE} (coder)"}  # each coder's name as it was first typed
         for span in spans:
             spellings.setdefault(plain_name(span.coder), span.coder or UNNAMED_CODER)

@@ -1,0 +1,59 @@
+import tomllib
+
+import numpy as np
+import pandas as pd
+import pytest
+from stored_trips import gpuface, store
+from trips import Trip
+
+from gpuface import GpufaceError, load
+
+# Yaw and pitch. The two mirrors on the right differ only in height.
+TARGETS = {"Left mirror": (-40, 0), "rear mirror": (30, -15), "Right/mirror": (35, 8), "lap": (0, 28)}
+ZONES = ["left_mirror", "rear_mirror", "right_mirror", "lap"]
+
+
+def drive(folder, driver, targets=TARGETS):
+    """Store a trip with three glances at each target, and give its coding."""
+    random, trip = np.random.default_rng(driver), Trip(60, 10, seed=driver)
+    rows = [(f"P{driver}/a.mp4", "coded", 0, 60, "")]
+    for number, (zone, angles) in enumerate(3 * list(targets.items())):
+        trip.glance(2 + 4 * number, 3 + 4 * number, *random.normal(angles, 2.5))
+        rows.append((f"P{driver}/a.mp4", "glance", 2 + 4 * number, 3 + 4 * number, zone))
+    store(folder, f"P{driver}/a.mp4", trip.columns())
+    return rows
+
+
+def fit(folder, rows, *options):
+    coding, config = folder.parent / "coding.csv", folder.parent / "lab.toml"
+    pd.DataFrame(rows, columns=["clip", "kind", "start_s", "end_s", "zone"]).to_csv(coding, index=False)
+    printed = gpuface("fit", folder, coding, "-o", config, *options)
+    gpuface("events", folder, "--config", config)
+    return tomllib.loads(config.read_text()), printed
+
+
+def test_zones_that_were_fitted_hold_for_a_driver_who_was_not_coded(tmp_path):
+    *coded, _ = (drive(tmp_path / "out", driver) for driver in range(4))
+    (tmp_path / "mine.toml").write_text('[events]\nlong_look_s = 3\n[coding]\nBlick = "glance"')
+    config, printed = fit(tmp_path / "out", [row for rows in coded for row in rows], "--config", tmp_path / "mine.toml")
+    assert (config["events"], config["coding"]) == ({"long_look_s": 3}, {"blick": "glance"})
+    assert "| zones right | 0.0    | 1.0   | yes" in printed
+    assert load(tmp_path / "out")["P3/a"].events.query("kind == 'eyes_off_road'").zone.tolist() == 3 * ZONES
+
+
+def test_what_helps_only_the_driver_that_it_was_learned_from_is_not_kept(tmp_path):
+    swapped = dict(zip(TARGETS, reversed(TARGETS.values()), strict=True))
+    config, _ = fit(tmp_path / "out", drive(tmp_path / "out", 0) + drive(tmp_path / "out", 1, swapped))
+    assert config == {}
+
+
+def test_one_driver_teaches_nothing(tmp_path):
+    config, printed = fit(tmp_path / "out", [*drive(tmp_path / "out", 0), ("P0/a", "singing", 1, 2, "")])
+    assert config == {} and "With one driver" in printed and "Not learned: singing" in printed
+
+
+def test_a_corrections_file_teaches_nothing(tmp_path):
+    drive(tmp_path / "out", 0)
+    (tmp_path / "fix.csv").write_text("clip,action,kind,start_s,end_s\na,confirm,eyes_off_road,2,3")
+    with pytest.raises(GpufaceError, match=r"fix\.csv is a corrections file"):
+        gpuface("fit", tmp_path / "out", tmp_path / "fix.csv", "-o", tmp_path / "lab.toml")
