@@ -14,7 +14,7 @@ from gpuface.core.release import VERSION
 # In the order that `--help` lists them.
 COMMANDS = (
     "demo", "run", "faces", "preview", "events", "epochs", "review", "overlay", "export", "sample", "evaluate",
-    "train", "doctor",
+    "fit", "train", "doctor",
 )  # fmt: skip
 
 app = typer.Typer(
