@@ -64,10 +64,6 @@ class Clip:
         self.name = name
         self._read = readers
 
-    @classmethod
-    def from_frames(cls, name: str, frames: Columns, settings: EventSettings, damage: str | None = None) -> "Clip":
-        return clip_in_memory(name, frames, settings, {"damage": damage})
-
     @cached_property
     def frames(self) -> pd.DataFrame:
         """The frame table: what was measured in each frame."""

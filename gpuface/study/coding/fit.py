@@ -160,7 +160,7 @@ def _learn(lessons: Sequence[Lesson], start: EventSettings) -> dict[str, Any]:
     for kind in sorted({kind for lesson in lessons for kind in lesson.pictures}):
         teaching = [lesson for lesson in lessons if kind in lesson.pictures]
         embeddings, labels = map(np.concatenate, zip(*(lesson.pictures[kind] for lesson in teaching), strict=True))
-        models = {lesson.clip.info.get(ACTIVITY_MODEL) for lesson in teaching}
+        models = {lesson.clip.info[ACTIVITY_MODEL] for lesson in teaching}
         if len(models) > 1:
             raise GpufaceError("the coded clips were analysed with different activity models: run them with one")
         if labels.any() and not labels.all():
@@ -212,7 +212,7 @@ def _boxes(zones: dict[str, np.ndarray], room: np.ndarray) -> dict[str, np.ndarr
             best = np.lexsort([-np.diff(edges), wrong])[0]  # of equally good cuts, that in the widest gap
             cuts.append((wrong[best], -np.diff(edges)[best], axis, places[best], sides))
     _, _, axis, place, sides = min(cuts)
-    boxes = {}
+    boxes: dict[str, np.ndarray] = {}
     for corner, side in zip((1, 0), sides, strict=True):
         part = room.copy()
         part[corner, axis] = np.clip(place, *room[:, axis])
