@@ -26,6 +26,7 @@ class PictureEmbedder:
         self.batcher = Batcher(device, BATCH_SIZES[device.type])
         if eight_bit:
             self._network.encoder.layers = nn.ModuleList(map(_EightBitBlock, self._network.encoder.layers))
+            self._network.head = _Pooling(self._network.head)
 
     @torch.inference_mode()
     def on_patches(self, _: object, *requests: np.ndarray) -> np.ndarray:
@@ -68,3 +69,22 @@ class _EightBitBlock(nn.Module):
             attended = F.scaled_dot_product_attention(*projected)
         tokens = self._merge(attended.transpose(1, 2).flatten(2)).add_(tokens)
         return self._perceptron(tokens).add_(tokens)
+
+
+class _Pooling(nn.Module):
+    """Gives what the model's head does. As the head has one query, it is cheaper to pool first and project after."""
+
+    def __init__(self, head: Any) -> None:
+        super().__init__()
+        self._head, attention = head, head.attention
+        query, key, self._value = attention.in_proj_weight.detach().unflatten(0, (3, attention.num_heads, -1))
+        query_bias, _, self._value_bias = attention.in_proj_bias.detach().unflatten(0, (3, attention.num_heads, -1))
+        queries = (query @ head.probe.detach().flatten() + query_bias) / attention.head_dim**0.5
+        self._probes = torch.einsum("hd,hdw->hw", queries, key)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """(B, tokens, width) -> (B, width)."""
+        pooled = (self._probes @ tokens.mT).softmax(-1) @ tokens  # (B, heads, width)
+        values = torch.einsum("bhw,hdw->bhd", pooled, self._value) + self._value_bias
+        merged = self._head.attention.out_proj(values.flatten(1))
+        return merged + self._head.mlp(self._head.layernorm(merged))

@@ -42,12 +42,9 @@ class ActivityWatcher:
         heads = heads.copy()
         if len(seats):
             heads[~heads.known] = seats[~heads.known]
-
-        def picture(frame: int) -> np.ndarray:
-            return upper_body(frames[frame].cpu().numpy(), heads[[frame]])
-
-        looks = choose_looks(times, picture)
-        return self._embed(np.array([picture(frame) for frame in looks]), looks, len(times))
+        pixels = frames.cpu().numpy()
+        looks = choose_looks(pixels, times, heads)
+        return self._embed(np.array([upper_body(pixels[look], heads[[look]]) for look in looks]), looks, len(times))
 
     def in_stills(self, pictures: np.ndarray) -> Columns:
         """Each activity's probability (N,) in pictures (N, SIDE, SIDE) from `upper_body`; NaN for a black one."""
