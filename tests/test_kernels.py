@@ -1,10 +1,15 @@
-"""Where compiled kernels are kept when Numba's own places cannot be written."""
+"""Where compiled kernels are kept, and what happens if torch's 8-bit operators change."""
 
 import os
 import subprocess
 import sys
 
 import pytest
+import torch
+from results import configured
+
+from gpuface import Analyzer
+from gpuface.kernels.eight_bit import has_eight_bit
 
 PROGRAM = """
 from gpuface.kernels.compiled import kernel
@@ -32,3 +37,14 @@ def test_without_a_writable_install_or_home_they_go_to_a_private_temporary_folde
     [folder] = tmp_path.glob("gpuface-kernels-*")
     folder.chmod(0o777)
     assert run() == "42 0"  # another user could have put code there
+
+
+@pytest.mark.skipif(not has_eight_bit(), reason="needs an x86 processor with AVX2")
+@pytest.mark.parametrize("changed", [None, lambda levels, *_: torch.zeros(1, 2)], ids=["gone", "wrong"])
+def test_changed_operators_give_the_results_of_floats_and_a_note(changed, demo_frames, monkeypatch, caplog, request):
+    monkeypatch.setattr(torch.ops.onednn.qlinear_pointwise, "default", changed)
+    has_eight_bit.cache_clear()
+    request.addfinalizer(has_eight_bit.cache_clear)
+    found = Analyzer(device="cpu").faces(demo_frames[:1])
+    assert found.equals(configured(eight_bit=False).faces(demo_frames[:1]))
+    assert b'"float32"' in found.schema.metadata[b"gpuface"] and caplog.text.count("Going on in floats") == 1
