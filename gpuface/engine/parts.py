@@ -16,8 +16,8 @@ from gpuface.video import Video, VideoInfo, window_seconds
 MARGIN_S = 1.0  # of overlap on each side of a window
 
 # Outside the spans, short bursts of frames tell what is usual for the driver.
-BURSTS = 100
-BURST_S = 1.0
+BURSTS = 60
+BURST_S = 0.5
 MIN_BURST_EVERY_S = 5.0
 
 
@@ -31,7 +31,7 @@ class Part:
 
     @property
     def margin_s(self) -> float:
-        """The video on each side that is read too. It would treble the cost of a burst."""
+        """The video on each side that is read too. It would cost more than a burst itself."""
         return 0.0 if self.calibration_only else MARGIN_S
 
 
