@@ -102,3 +102,16 @@ def test_a_face_seen_once_is_nobody():
 )
 def test_another_large_face_in_most_frames_is_a_second_person(others, flagged):
     assert seated((DRIVER, ALWAYS), *others).second_person is flagged
+
+
+@pytest.mark.parametrize(
+    ("other", "is_clear"),
+    [
+        (((100, 100, 66), [2, 6]), True),  # a pattern, twice
+        (((335, 110, 58), np.arange(0, 8, 0.25)), True),  # a second box on the driver's head
+        (((100, 100, 60), np.arange(0, 8, 0.25)), False),
+    ],
+)
+def test_unconfirmed_detections_make_two_people_only_if_both_keep_showing_apart(other, is_clear):
+    seating = seated((DRIVER, np.arange(0, 8, 0.25)), other, seating=Seating(middle_x=200, confirmed=False))
+    assert (seating.rivalry < 0.4 and seats(seating) == [[300, 60]]) == is_clear

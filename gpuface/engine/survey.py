@@ -18,7 +18,7 @@ from gpuface.core.types import Heads
 from gpuface.face.stage import FaceStage
 from gpuface.head.cabin import is_motionless
 from gpuface.head.detect import FACE_PX, Detector, largest_at
-from gpuface.head.people import MIN_SECOND_SIZE_RATIO, SAME_PLACE, Detections, Seating
+from gpuface.head.people import CLOSE_RIVALRY, MIN_SECOND_SIZE_RATIO, SAME_PLACE, Detections, Seating
 from gpuface.video import Video, View
 from gpuface.video.view import Pixels
 
@@ -37,7 +37,6 @@ MAX_ROUNDS = 4
 DENSE_S = 2.5  # between samples, at which another round would find nobody new
 MIN_SIGHTINGS = 4  # of the driver, to end the survey
 MIN_CERTAINTY = 0.06  # likewise; a head rest that Viola-Jones takes for a face has less
-CLOSE_RIVALRY = 0.4  # above this, the chance of the first round's few samples could decide who drives
 SIMILAR_PRESENCE = 0.6  # of the driver in two video streams, which then probably come from one camera
 MAX_BYTES_AT_ONCE = 24 << 20  # of samples
 MIN_INTEROCULAR = 25.0  # pixels; frames are halved as long as this much is left
@@ -206,7 +205,7 @@ def _survey_samples(video: Video, count: int, config: Config, detector: Detector
 
     candidates = []
     for view, found in sightings.items():
-        nobody = Seating(middle_x=(view.shape[1] - 1) / 2)
+        nobody = Seating(middle_x=(view.shape[1] - 1) / 2, confirmed=config.face.refine)
         seating = nobody.with_sightings(np.array(times), found)
         candidates.append(Survey(view, seating, _allowed(view, config)))
     return max(candidates, key=lambda candidate: candidate.seating.sightings)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -11,8 +11,6 @@ from gpuface.core.errors import VideoError
 from gpuface.core.types import Heads, Rows
 
 MAX_REPEAT_DISTANCE = 0.45  # head sizes: two detections in one frame that are closer than this are of one face
-
-
 SAME_PLACE = 0.6  # head sizes, by `Heads.distance_to`
 MAX_LEAN = 1.5  # head sizes; the next seat is two or more away
 MIN_LEAN_RATIO = 0.4  # of the two sizes, for someone who leans toward the camera
@@ -21,8 +19,8 @@ MIN_STAY_S = 4.0  # for which a face must stay in a new place to show that the c
 TURNED_AWAY_S = 5.0  # someone unseen this near to a sighting has probably only turned away
 TURNED_AWAY_CREDIT = 0.75  # what such a moment counts for, beside one in which the face shows
 MAX_SHARED = 0.25  # of two places' sightings that may coincide, by false detections, if they are one person's
-
-
+BELIEVED_SHARE = 0.5  # of the frames, in which an unconfirmed face must show to count in full
+CLOSE_RIVALRY = 0.4  # above this, the chance of a few samples could decide who drives
 MAX_RIVALRY = 0.8  # above this, either of two people may be the driver
 MIN_SECOND_SIZE_RATIO = 0.55  # of a second person's face to the driver's; one in the back seat is smaller
 
@@ -82,14 +80,16 @@ class Person:
     def times(self) -> np.ndarray:
         return np.unique(np.concatenate([place.times for place in self.places]))
 
-    def prominence(self, frame_times: np.ndarray) -> float:
+    def prominence(self, frame_times: np.ndarray, confirmed: bool) -> float:
         """Presence times the face's area: a camera is put up to show the driver, large and most of the time."""
         usual = self.places[0]
         weights = [
             place.presence(frame_times) * place.certainty * min(place.size, usual.size) ** 2  # leaning in adds nothing
             for place in self.places
         ]
-        return np.max(weights, 0).mean()
+        # Unconfirmed, a few sightings are more likely flukes than someone who mostly looks away.
+        belief = 1 if confirmed else min(len(self.times) / (BELIEVED_SHARE * len(frame_times)), 1)
+        return belief * np.max(weights, 0).mean()
 
     def also_at(self, place: Sighting) -> Self:
         return type(self)((*self.places, place))
@@ -164,15 +164,16 @@ def _size_ratio(first: Sighting, second: Sighting) -> float:
 @dataclass(frozen=True)
 class Seating:
     middle_x: float  # parts the halves of the picture
+    confirmed: bool = True  # Stage 2 has told the faces from what only looks like one
     driver: Person | None = None
     passengers: tuple[Person, ...] = ()
     presence: float = 0  # the share of the frames in which the driver showed
     rivalry: float = 0  # the next most prominent person's share of the driver's prominence
     glimpsed_larger: bool = False  # a face much larger than the driver's showed, but too seldom to count
-    second_person: bool = False  # another large face shows in most of the frames
+    second_person: bool = False  # another face is a close rival, or is large and shows in most of the frames
 
     def with_sightings(self, frame_times: np.ndarray, found: Detections) -> Self:
-        """With the faces found in some frames added. A known driver stays one; else it is the most prominent person."""
+        """Adds the faces found in some frames. A known driver stays one; else it is the most prominent person."""
         known = (self.driver, *self.passengers) if self.driver else ()
         people = find_people(find_places(frame_times, found), self.middle_x, known)
         min_sightings = 2 if len(frame_times) > 3 else 1
@@ -181,13 +182,22 @@ class Seating:
             return replace(self, driver=people[0], passengers=(*people[1 : len(known)], *newcomers))
         if not newcomers:
             return self
-        driver, *others = sorted(newcomers, key=lambda person: person.prominence(frame_times), reverse=True)
-        rivalry = others[0].prominence(frame_times) / driver.prominence(frame_times) if others else 0
+
+        prominence = partial(Person.prominence, frame_times=frame_times, confirmed=self.confirmed)
+        driver, *others = sorted(newcomers, key=prominence, reverse=True)
+        # Viola-Jones may put two boxes on one head.
+        rivals = [other for other in others if self.confirmed or not _is_a_lean(driver.places[0], other.places[0])]
+        rivalry = prominence(rivals[0]) / prominence(driver) if rivals else 0
         glimpsed = [person.places[0].size for person in people if len(person.times) < min_sightings]
-        glimpsed_larger = MIN_SIZE_RATIO * max(glimpsed, default=0) > driver.places[0].size
-        second_person = bool(_has_company(driver, people, frame_times))
-        presence = len(driver.times) / len(frame_times)
-        return type(self)(self.middle_x, driver, tuple(others), presence, rivalry, glimpsed_larger, second_person)
+        return replace(
+            self,
+            driver=driver,
+            passengers=tuple(others),
+            presence=len(driver.times) / len(frame_times),
+            rivalry=rivalry,
+            glimpsed_larger=MIN_SIZE_RATIO * max(glimpsed, default=0) > driver.places[0].size,
+            second_person=bool(rivalry > CLOSE_RIVALRY or _has_company(driver, people, frame_times)),
+        )
 
     @property
     def sightings(self) -> int:
