@@ -89,8 +89,7 @@ class _Host:
             raise CannotStartError(f"its machine's GPUs have all the workers that --decoder {setup.decoder} allows")
         idle: queue.LifoQueue[Worker] = queue.LifoQueue()
         for number in numbers:
-            assignment = setup, plan.places[number % len(plan.places)]
-            worker = Worker(self.run.timeout_s, partial(tuple, assignment))
+            worker = Worker(self.run.timeout_s, partial(lambda n: (setup, plan.places[n % len(plan.places)]), number))
             self.resources.callback(worker.close)
             idle.put(worker)
         return idle

@@ -62,7 +62,7 @@ class RunReport:
 
 
 class Reporter:
-    """Time left is judged by bytes of video, which are known without opening a clip."""
+    """Fills in the report and shows progress. Time left goes by bytes, which are known without opening a clip."""
 
     def __init__(self, report: RunReport, progress: bool) -> None:
         self.report, self._progress = report, progress
@@ -75,7 +75,7 @@ class Reporter:
         self._bar: Progress | None = None
 
     def note(self, text: str) -> None:
-        """Say something once."""
+        """Logs a note, once in a run."""
         if text not in self._noted:
             self._noted.add(text)
             log.info("%s", text)

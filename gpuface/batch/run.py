@@ -86,7 +86,7 @@ def _choice(option: str, value: str, allowed: tuple[str, ...]) -> str:
 
 
 def _allow_many_open_files() -> None:
-    """Each worker and each clip in progress takes a few, and the usual limit is 256 or 1,024."""
+    """Raises the usual limit of 256 or 1,024 open files, as each worker and each clip in progress takes a few."""
     if sys.platform != "win32":
         import resource
 

@@ -138,13 +138,13 @@ class WorkerPool(Protocol):
     def configure(self, setup: Setup) -> None: ...
 
     def expect(self, tasks: int) -> None:
-        """Say how many tasks are running or waiting."""
+        """Learns how many tasks are running or waiting, and may start workers for them."""
 
     def has_room(self) -> bool: ...
 
     def submit(self, task: Task) -> None: ...
 
     def poll(self) -> Iterator[tuple[Task, Message]]:
-        """Wait a moment for news of the tasks."""
+        """Waits a moment, and yields any news of the tasks."""
 
     def close(self) -> None: ...

@@ -40,7 +40,7 @@ class VideoInfo:
 
 
 class Video(ABC):
-    """Use `open_video`."""
+    """An open clip. `open_video` makes one."""
 
     info: VideoInfo
     path: Path | None = None
@@ -53,7 +53,7 @@ class Video(ABC):
         self.close()
 
     def close(self) -> None:  # noqa: B027
-        """Only a file has anything to close."""
+        """Closes the file, if there is one."""
 
     @property
     def damage(self) -> str | None:
@@ -72,13 +72,13 @@ class Video(ABC):
     def frames(
         self, view: View | None = None, start_s: float = 0.0, stop_s: float = math.inf
     ) -> Iterator[tuple[float, np.ndarray]]:
-        """Time and full-range uint8 (h, w) luma of each frame with start_s <= time < stop_s."""
+        """Yields the time and full-range uint8 (h, w) luma of each frame with start_s <= time < stop_s."""
         view = view or self.whole_frame
         self.check(view)
         return ((time_s, picture.render(view)) for time_s, picture in self.pictures(start_s, stop_s))
 
     def sample(self, count: int) -> Iterator[tuple[float, np.ndarray]]:
-        """One to `count` shown frames spread over the clip; the same ones whatever the decoder."""
+        """Yields one to `count` frames spread over the clip, the same ones whatever the decoder."""
         empty = True
         for time_s, picture in self._sample(max(1, count)):
             empty = False
@@ -99,7 +99,7 @@ class Video(ABC):
 
     @abstractmethod
     def pictures(self, start_s: float, stop_s: float) -> TimedPictures:
-        """As `frames`, but before any pixel is copied."""
+        """Yields what `frames` does, but before any pixel is copied."""
 
     @abstractmethod
     def _sample(self, count: int) -> TimedPictures: ...

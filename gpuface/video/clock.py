@@ -34,7 +34,7 @@ class Clock:
 
     @classmethod
     def measure(cls, stamps: list[int | None], ticks_per_s: float, rates: list[float], reorders: bool) -> "Clock":
-        """From the stamps of the first packets and the frame rates that the file states, most trusted first."""
+        """Judges by the stamps of the first packets and the frame rates that the file states, most trusted first."""
         known = [stamp for stamp in stamps if stamp is not None]
         steps = [later - earlier for earlier, later in pairwise(sorted(set(known)))]
         counted = 2 * len(set(known)) <= len(known) or not known
@@ -50,7 +50,7 @@ class Clock:
         return (stamp - self.origin) / self.ticks_per_s
 
     def stamp(self, frames: Iterable[Frame], on_jump: Callable[[float], None]) -> Iterator[tuple[float, Frame]]:
-        """Frames in their order, each with a stamp above the one before."""
+        """Yields the frames in their order, each with a stamp above the one before."""
         period = self.ticks_per_s / self.fps
         if self.counted:
             return ((number * period, frame) for number, frame in enumerate(frames))

@@ -31,7 +31,7 @@ class _Pass(NamedTuple):
     """A reader on its way through the file."""
 
     reader: Reader
-    frames: Stamped  # the sound ones still to come
+    frames: Stamped  # the undamaged ones still to come
     from_s: float  # none of this time or later has been taken
 
 
@@ -114,7 +114,7 @@ class Source:
         return middle - key.timestamp < MAX_KEY_GAP_S * self.clock.ticks_per_s
 
     def not_plain(self, codecs: tuple[str, ...]) -> str | None:
-        """What, if anything, sets the clip apart from the ordinary kind that the other decoders are trusted with."""
+        """Says what, if anything, sets the clip apart from the ordinary kind that the GPU decoders are trusted with."""
         if self.codec not in codecs:
             return f"its codec is {self.codec}, not {' or '.join(codecs)}"
         if self.pixel_format not in ("yuv420p", "yuvj420p"):
@@ -149,7 +149,7 @@ class Source:
     def read(
         self, start_s: float, stop_s: float, new_reader: Callable[[], Reader] | None, show: Callable[..., Picture]
     ) -> Pictures:
-        """Sound frames with start_s <= time < stop_s, each through `show(frame, stream)`."""
+        """Yields the undamaged frames with start_s <= time < stop_s, each through `show(frame, stream)`."""
         reader, frames, from_s = self._start(start_s, new_reader)
         with ExitStack() as closing:
             closing.enter_context(reader)
@@ -175,7 +175,7 @@ class Source:
             self.damage = reader.fault.describe(self.clock)
 
     def _start(self, start_s: float, new_reader: Callable[[], Reader] | None) -> _Pass:
-        """A pass that is in step with one from the first frame by the time it reaches `start_s`."""
+        """Returns a pass that is in step with one from the first frame by the time it reaches `start_s`."""
         paused = None
         if not new_reader:
             paused, self._paused = self._paused, None
