@@ -1,4 +1,4 @@
-"""Cases of corrections, written and random, for both Python and the review page."""
+"""Cases of corrections, written and random."""
 
 import json
 from pathlib import Path

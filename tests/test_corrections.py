@@ -1,6 +1,11 @@
 """`gpuface events --corrections`: merging files into a result folder."""
 
+import io
 import os
+import re
+import shutil
+import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -8,7 +13,9 @@ import pytest
 from stored_trips import MARKUP, gpuface, store
 from trips import Trip
 
+from gpuface.behaviour.verdicts import Correction
 from gpuface.core.errors import GpufaceError
+from gpuface.store.corrections import write_corrections
 from gpuface.store.folder import ResultFolder
 
 VERSION_1 = "clip,action,kind,start_s,end_s,new_kind,direction\n"
@@ -138,9 +145,126 @@ def test_a_zone_takes_the_configs_spelling_or_is_the_reviewers_own(base, tmp_pat
 
 def test_a_stored_file_of_version_1_applies_and_takes_more_rows(base):
     header = VERSION_1.replace("\n", ",format_version\n")
-    Path(f"{base}.corrections.csv").write_text(header + "car/trip.mp4,reject,yawn,11.0,14.0,,,1\n")
+    rows = [f"car/trip.mp4,{action},yawn,11.0,14.0,,,1\n" for action in ("reject", "undo", "reject")]
+    Path(f"{base}.corrections.csv").write_text(header + "".join(rows))
     correct(base, SIGNED + "trip,reject,blink,2,2.2,A,2020-01-01T10:00:00Z\n")
     assert kinds(base) == ["long_closure"]
+
+
+def page_file(base, reviewer="01"):
+    """As the page saves it: in one second the yawn is rejected, accepted and rejected, and a verdict is undone."""
+    video = ResultFolder(base.parents[1]).clip("trip").content_id
+    yawn = Correction("car/trip.mp4", "reject", "yawn", 11, 14, reviewer=reviewer, video=video)
+    closure = replace(yawn, kind="long_closure", start_s=5, end_s=6.533)
+    rows = [yawn, replace(yawn, action="accept"), yawn, closure]
+    rows.append(replace(closure, action="undo", undoes_ms=1_600_000_012_104))
+    rows.append(replace(yawn, action="add", kind="phone_call", start_s=16, end_s=18.25))
+    path = base.parents[2] / "page.csv"
+    write_corrections(path, [replace(row, given_ms=1_600_000_012_101 + place) for place, row in enumerate(rows)])
+    return path.read_text()
+
+
+def without_ids(text):
+    """The same file in format 2."""
+    table = pd.read_csv(io.StringIO(text), dtype=str).drop(columns=["id", "edit_of"]).assign(format_version="2")
+    return table.to_csv(index=False).replace("v1600000012104", "2020-09-13T12:26:52.104Z")
+
+
+def stored(base):
+    return Path(f"{base}.corrections.csv").read_text()
+
+
+@pytest.mark.parametrize(("reviewer", "mangled"), [("01", "1"), ("1-2", "02-Jan"), ("anna", "Anna")])
+@pytest.mark.parametrize("time", ["2020-09-13 12:26:52", "9/13/20 12:26"])
+def test_a_spreadsheet_that_cuts_times_and_changes_names_changes_no_row(base, reviewer, mangled, time):
+    text = page_file(base, reviewer)
+    assert "merged: 6" in correct(base, re.sub(rf",{reviewer},2020[^,]*", f",{mangled},{time}", text))
+    assert kinds(base) == ["blink", "long_closure", "phone_call"]
+    rows = stored(base)
+    assert "merged: 0" in correct(base, text)
+    assert stored(base) == rows and mangled not in pd.read_csv(io.StringIO(rows), dtype=str).reviewer.tolist()
+
+
+def test_a_file_survives_libreoffice(base, tmp_path):
+    office = shutil.which("soffice") or pytest.skip("needs LibreOffice on PATH")
+    text = page_file(base)
+    # With special numbers detected, so that it takes the times for dates and saves them as it shows them.
+    convert = ["--infilter=CSV:44,34,76,1,,1033,false,true", "--convert-to", "csv", "--outdir", tmp_path / "saved"]
+    profile = f"-env:UserInstallation={(tmp_path / 'profile').as_uri()}"
+    subprocess.run([office, "--headless", profile, *convert, tmp_path / "page.csv"], check=True, capture_output=True)
+    saved = (tmp_path / "saved/page.csv").read_text()
+    assert pd.read_csv(io.StringIO(saved), dtype=str).reviewer[0] == "1"
+    assert "merged: 6" in correct(base, saved)
+    assert kinds(base) == ["blink", "long_closure", "phone_call"]
+    assert "merged: 0" in correct(base, text)
+
+
+@pytest.mark.parametrize("page_first", [True, False])
+def test_an_edit_in_a_spreadsheet_replaces_the_row_for_good(base, caplog, page_first):
+    def call():
+        return events(base).query("kind == 'phone_call'")[["start_s", "end_s"]].round().to_numpy().tolist()
+
+    text = page_file(base)
+    longer, shorter = (text.replace(",16,18.25,", f",16,{end_s},") for end_s in (19, 17))
+    if page_first:
+        correct(base, text)
+    correct(base, longer)
+    assert call() == [[16, 19]]
+    assert "merged: 1" in correct(base, shorter)
+    assert "merged: 0" in correct(base, text, longer, shorter)
+    assert call() == [[16, 17]]
+    assert "add of phone_call at 16 to 18.25 s was changed in a spreadsheet" in caplog.text
+
+
+def test_a_row_copied_in_a_spreadsheet_is_one_more(base):
+    text = page_file(base)
+    copied = text + text.splitlines()[-1].replace(",16,18.25,", ",8,9,")
+    assert "merged: 7" in correct(base, copied)
+    assert "merged: 0" in correct(base, copied, text)
+    assert kinds(base).count("phone_call") == 2
+
+
+def test_a_file_of_format_2_means_the_same_and_its_rows_are_known_again_by_their_ids(base):
+    text = page_file(base)
+    assert "merged: 6" in correct(base, without_ids(text).replace(",add,phone_call,", ",add,yawn,"))
+    assert kinds(base) == ["blink", "long_closure", "yawn"]
+    assert "merged: 0" in correct(base, text[: text.rindex("car/trip")])
+
+
+def test_an_edit_of_a_file_of_format_2_outlasts_the_pages_next_file(base):
+    text = "".join(page_file(base).splitlines(keepends=True)[:2])
+    correct(base, without_ids(text).replace(",reject,", ",accept,"))
+    correct(base, text)
+    assert "yawn" in kinds(base)
+
+
+def test_a_file_of_format_2_with_its_times_cut_adds_no_copies_or_is_refused(base):
+    text = page_file(base)
+    cut = re.sub(r"\.\d{3}Z", "Z", without_ids(text))
+    with pytest.raises(GpufaceError, match=r"line 3: .*save the file from the page again"):
+        correct(base, cut)
+    lines = cut.splitlines(keepends=True)
+    correct(base, lines[0] + lines[4])
+    assert "long_closure" not in kinds(base)
+    correct(base, text)  # which undoes that rejection
+    assert "long_closure" in kinds(base)
+
+
+def test_an_activity_of_ones_own_is_named_and_times_can_be_a_players(base, caplog):
+    correct(base, VERSION_1 + "trip,add,Reaching back,0:00.7,0:02\ntrip,add,phone call,16,18\n")
+    assert "activities of your own: reaching_back" in caplog.text
+    assert events(base).query("corrected")[["kind", "start_frame"]].to_numpy().tolist() == [
+        ["reaching_back", 10],
+        ["phone_call", 240],
+    ]
+    assert pd.isna(summary(base).phone_call_share)  # nobody looked for it in the rest of the clip
+
+
+def test_a_glance_added_where_none_could_be_seen_is_no_total(tmp_path):
+    base = store(tmp_path / "out", "car/trip.mp4", Trip(20).lose_head(0, 20).columns())
+    correct(base, VERSION_1 + "trip,add,eyes_off_road,2,4\n")
+    assert kinds(base) == ["eyes_off_road"]
+    assert summary(base)[["glances", "eyes_off_road_s", "glance_longest_s"]].isna().all()
 
 
 def test_a_spreadsheets_version_gives_the_same(base):
@@ -154,7 +278,8 @@ def test_a_spreadsheets_version_gives_the_same(base):
     [
         ("other,add,yawn,1,2", "no analysed clip is named 'other'"),
         ("trip,remove,yawn,1,2", "action is 'remove'"),
-        ("trip,add,sneeze,1,2", "kind is 'sneeze'"),
+        ("trip,add,glance,1,2", "kind is 'glance', which means something else"),
+        ("trip,add,=A1,1,2", "kind is '=a1'"),
         ("trip,add,yawn,2,1", "must run forward"),
         ("trip,add,yawn,150,180", "past the end"),
         ("trip,relabel,yawn,1,2", "needs a new_kind"),
@@ -180,7 +305,7 @@ def test_a_name_that_fits_two_clips_is_refused(base):
 
 def test_corrections_of_a_newer_format_are_refused(base):
     with pytest.raises(GpufaceError, match="upgrade"):
-        correct(base, "clip,action,kind,start_s,end_s,format_version\ntrip,add,yawn,1,2,3\n")
+        correct(base, "clip,action,kind,start_s,end_s,format_version\ntrip,add,yawn,1,2,4\n")
 
 
 def test_a_formula_for_a_name_is_stored_as_text(base):

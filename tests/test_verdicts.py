@@ -8,7 +8,7 @@ from hypothesis import given
 
 from gpuface.batch.merging import IncomingRow, merge
 from gpuface.behaviour.corrections import correct_events
-from gpuface.behaviour.verdicts import family, rulings
+from gpuface.behaviour.verdicts import disagreements, family
 from gpuface.store.corrections import read_corrections, write_corrections
 
 
@@ -16,7 +16,7 @@ from gpuface.store.corrections import read_corrections, write_corrections
 def test_the_shared_cases(case):
     corrected = correct_events(rows_of(case), FOUND, TIMELINE)
     assert describe_all(corrected.events) == expected_of(case)
-    assert sum(ruling.disputed for ruling in rulings(rows_of(case))) == case.get("disputed", 0)
+    assert len(disagreements(rows_of(case))) == case.get("disputed", 0)
     assert len(corrected.unmatched) == case.get("unmatched", 0)
 
 

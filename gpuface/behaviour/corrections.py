@@ -1,7 +1,6 @@
 """What the standing verdicts do to a clip's events.
 
-Verdicts act on events after they are found, never on the finding, so the review page can tell their exact effect.
-It follows the same steps in `review/page/events.js`; `tests/correction_cases.json` holds both to them.
+Verdicts act on events after they are found, never on the finding, so a verdict changes no event but its own.
 """
 
 from bisect import bisect_left, bisect_right
@@ -11,11 +10,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuface.behaviour.events import EYES_OFF_ROAD, HEAD_OFF_ROAD, Event
+from gpuface.behaviour.events import EYES_OFF_ROAD, Event
 from gpuface.behaviour.timeline import Timeline
 from gpuface.behaviour.verdicts import (
     ACCEPT,
     ADD,
+    DIRECTED_KINDS,
     REJECT,
     RELABEL,
     STRETCH_KINDS,
@@ -26,7 +26,6 @@ from gpuface.behaviour.verdicts import (
     rulings,
 )
 
-DIRECTED_KINDS = (HEAD_OFF_ROAD, EYES_OFF_ROAD)
 MIN_REMAINDER_MS = 500  # less of an event than this, left beside rejected tracking, is no event
 
 
@@ -38,7 +37,7 @@ class Corrected:
 
 
 class FrameClock:
-    """Frames and spans of whole milliseconds, each from the other."""
+    """Converts between frames and spans of whole milliseconds."""
 
     def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
@@ -47,7 +46,7 @@ class FrameClock:
         self._middles_ms = (self.starts_ms + self.ends_ms) / 2
 
     def frames(self, span: Span) -> range:
-        """Those whose middles lie in the span; the next frame if none does."""
+        """The frames whose middles lie in the span, or the next frame if none does."""
         first, stop = np.searchsorted(self._middles_ms, span).tolist()
         first = min(first, len(self.timeline) - 1)
         return range(first, max(stop, first + 1))
@@ -87,7 +86,7 @@ def correct_events(corrections: Sequence[Correction], found: Sequence[Event], ti
             unseen[frames.start : frames.stop] = True
     seen_events = [piece for event in found for piece in _seen_pieces(event, unseen, clock)]
 
-    seen_index, found_index = _EventIndex(seen_events), _EventIndex(found)
+    seen_index, found_index = EventIndex(seen_events), EventIndex(found)
     stated_subjects = {row.subject for row in corrections if row.action in (ACCEPT, ADD)}
     taken: set[Event] = set()
     stated, unmatched = [], []
@@ -120,7 +119,9 @@ def _seen_pieces(event: Event, unseen: np.ndarray, clock: FrameClock) -> list[Ev
     return pieces
 
 
-class _EventIndex:
+class EventIndex:
+    """Finds the events that a verdict is about."""
+
     def __init__(self, events: Sequence[Event]) -> None:
         self._by_family = _by_family(events)
 

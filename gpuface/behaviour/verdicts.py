@@ -1,22 +1,21 @@
-"""Reviewers' corrections, and which of them stand when several judge the same thing.
-
-The review page follows the same rules in `review/page/rulings.js`; `tests/correction_cases.json` holds both to them.
-"""
+"""Reviewers' corrections: which of them stand when several judge the same thing, and where the reviewers differ."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpuface.behaviour.events import BLINK, LONG_CLOSURE
+from gpuface.behaviour.events import BLINK, EYES_OFF_ROAD, HEAD_OFF_ROAD, LONG_CLOSURE
 
 ACCEPT, REJECT, RELABEL, ADD, UNDO = ACTIONS = ("accept", "reject", "relabel", "add", "undo")
-# In place of an event's kind: the estimates of a stretch of frames. A verdict on an audit's stretch changes nothing.
+# These stand in place of an event's kind, for the estimates of a stretch of frames. Only files of format 2 hold
+# verdicts on an audit, which change nothing.
 TRACKING, AUDIT = STRETCH_KINDS = ("tracking", "audit")
+DIRECTED_KINDS = (HEAD_OFF_ROAD, EYES_OFF_ROAD)
 
 
 class Span(NamedTuple):
-    """Whole milliseconds, so that Python and the page never round differently."""
+    """A span in whole milliseconds, so that Python and the review page never round differently."""
 
     start_ms: int
     end_ms: int
@@ -25,6 +24,12 @@ class Span(NamedTuple):
     def of_seconds(cls, start_s: float, end_s: float) -> "Span":
         start_ms = round(1000 * start_s)
         return cls(start_ms, max(round(1000 * end_s), start_ms + 1))
+
+    def is_nearly(self, other: "Span") -> bool:
+        """Whether the two share more than half of the time that they cover together."""
+        shared_ms = min(self.end_ms, other.end_ms) - max(self.start_ms, other.start_ms)
+        covered_ms = max(self.end_ms, other.end_ms) - min(self.start_ms, other.start_ms)
+        return 2 * shared_ms > covered_ms
 
 
 class Subject(NamedTuple):
@@ -36,6 +41,8 @@ class Subject(NamedTuple):
 
 @dataclass(frozen=True)
 class Correction:
+    """One row of a corrections file. Its reviewer, subject and time tell it from all others."""
+
     clip: str
     action: str
     kind: str
@@ -48,9 +55,14 @@ class Correction:
     new_end_s: float | None = None
     reviewer: str = ""
     given_ms: int | None = None  # since 1970; None in a row that states no time and is not merged yet
-    final: bool = False  # settles a disagreement
+    final: int = 0  # 1 settles a disagreement, 2 settles one between final words of 1, and so on
     undoes_ms: int | None = None  # the `given_ms` of the one row that an undo takes back; None withdraws them all
     video: str = ""  # the video's content id
+    edit_of: str = ""  # the id of the row from which this one was made in a spreadsheet
+
+    @property
+    def person(self) -> str:
+        return person_named(self.reviewer)
 
     @property
     def subject(self) -> Subject:
@@ -63,8 +75,14 @@ class Correction:
         return start_s, end_s
 
     @property
+    def aim(self) -> tuple[str, str]:
+        """The direction and the zone, each empty if the event's kind has none."""
+        kind = self.new_kind or self.kind
+        return self.direction if kind in DIRECTED_KINDS else "", self.zone if kind == EYES_OFF_ROAD else ""
+
+    @property
     def outcome(self) -> Subject | None:
-        """What the reviewer says is there; None for nothing."""
+        """What the reviewer says is there, or None for nothing."""
         if self.action == REJECT:
             return None
         return Subject(self.new_kind or self.kind, Span.of_seconds(*self.new_span_s))
@@ -78,18 +96,20 @@ class Ruling:
 
     @property
     def verdict(self) -> Correction:
-        """The one that stands."""
+        """The newest opinion, which is the one that stands."""
         return self.opinions[-1]
 
     @property
     def disputed(self) -> bool:
-        """Whether reviewers differ, and no final word has been given since."""
-        last_final = max((place for place, opinion in enumerate(self.opinions) if opinion.final), default=0)
-        unsettled = self.opinions[last_final:]
-        outcomes = {opinion.outcome for opinion in unsettled}
-        directions = {opinion.direction for opinion in unsettled if opinion.direction}
-        zones = {opinion.zone for opinion in unsettled if opinion.zone}
-        return max(len(outcomes), len(directions), len(zones)) > 1
+        """Whether reviewers differ, from the first of the highest final words onward."""
+        finals = [opinion.final for opinion in self.opinions]
+        unsettled = self.opinions[finals.index(max(finals)) :]
+        return len({opinion.outcome for opinion in unsettled}) > 1 or _aim_apart(unsettled)
+
+
+def person_named(name: str) -> str:
+    """The same text for "anna" and "Anna", and for "01" and the "1" that a spreadsheet makes of it."""
+    return (name.lstrip("0") or "0") if name.isdecimal() else name.lower()
 
 
 def family(kind: str) -> str:
@@ -98,55 +118,95 @@ def family(kind: str) -> str:
 
 
 def rulings(corrections: Iterable[Correction]) -> list[Ruling]:
-    """One for each thing judged in a clip, in the order of their standing verdicts."""
+    """A ruling for each thing judged in a clip, in the order of their standing verdicts."""
     opinions = live_opinions(corrections)
     thing_of = _things(opinions)
     by_thing: dict[Subject, dict[str, Correction]] = {}
     for opinion in opinions:
         thing = thing_of[opinion.subject]
-        by_reviewer = by_thing.pop(thing, {})
-        by_reviewer.pop(opinion.reviewer, None)
-        by_reviewer[opinion.reviewer] = opinion
-        by_thing[thing] = by_reviewer
-    return [Ruling(tuple(by_reviewer.values())) for by_reviewer in by_thing.values()]
+        by_person = by_thing.pop(thing, {})
+        by_person.pop(opinion.person, None)
+        by_person[opinion.person] = opinion
+        by_thing[thing] = by_person
+    return [Ruling(tuple(by_person.values())) for by_person in by_thing.values()]
+
+
+def disagreements(corrections: Sequence[Correction]) -> list[tuple[Ruling, ...]]:
+    """The open disagreements in order of time. Each is one disputed ruling, or two rival additions."""
+    all_rulings = rulings(corrections)
+    added = {row.subject for row in corrections if row.action == ADD}
+    additions = [ruling for ruling in all_rulings if ruling.verdict.subject in added and ruling.verdict.outcome]
+    found: list[tuple[Ruling, ...]] = [(ruling,) for ruling in all_rulings if ruling.disputed]
+    return sorted([*found, *_rivals(additions)], key=lambda sides: sides[0].verdict.subject.span)
 
 
 def live_opinions(corrections: Iterable[Correction]) -> list[Correction]:
     """Each reviewer's last word on each subject, oldest first. An undo reaches only its own reviewer's rows."""
     rows = sorted(corrections, key=lambda row: row.given_ms or 0)
-    undone = {(row.reviewer, row.subject, row.undoes_ms) for row in rows if row.undoes_ms is not None}
+    undone = {(row.person, row.subject, row.undoes_ms) for row in rows if row.undoes_ms is not None}
     latest: dict[tuple[str, Subject], Correction] = {}
     for row in rows:
-        if row.undoes_ms is not None or (row.reviewer, row.subject, row.given_ms) in undone:
+        if row.undoes_ms is not None or (row.person, row.subject, row.given_ms) in undone:
             continue
-        latest.pop((row.reviewer, row.subject), None)
+        latest.pop((row.person, row.subject), None)
         if row.action != UNDO:
-            latest[row.reviewer, row.subject] = row
+            latest[row.person, row.subject] = row
     return list(latest.values())
 
 
 def _things(opinions: Sequence[Correction]) -> dict[Subject, Subject]:
-    """One name for the subjects that are the same thing.
+    """Maps the subjects that are the same thing to one of them.
 
     Two reviewers can name one event by slightly different times: by hand, or from pages with other thresholds.
     """
-    reviewers: dict[Subject, set[str]] = defaultdict(set)
+    people: dict[Subject, set[str]] = defaultdict(set)
     for opinion in opinions:
-        reviewers[opinion.subject].add(opinion.reviewer)
+        people[opinion.subject].add(opinion.person)
     added = {opinion.subject for opinion in opinions if opinion.action == ADD}
 
-    thing_of = {subject: subject for subject in reviewers}
+    thing_of = {subject: subject for subject in people}
     previous = None
-    for subject in sorted(reviewers.keys() - added, key=lambda one: (family(one.kind), one.span, one.kind)):
-        if previous and _nearly_same(previous, subject) and len(reviewers[previous] | reviewers[subject]) > 1:
+    for subject in sorted(people.keys() - added, key=lambda one: (family(one.kind), one.span, one.kind)):
+        is_alike = previous and family(previous.kind) == family(subject.kind) and previous.span.is_nearly(subject.span)
+        if previous and is_alike and len(people[previous] | people[subject]) > 1:
             thing_of[subject] = previous
         else:
             previous = subject
     return thing_of
 
 
-def _nearly_same(one: Subject, other: Subject) -> bool:
-    """They share more than half of the time that they cover together."""
-    shared_ms = min(one.span.end_ms, other.span.end_ms) - max(one.span.start_ms, other.span.start_ms)
-    covered_ms = max(one.span.end_ms, other.span.end_ms) - min(one.span.start_ms, other.span.start_ms)
-    return family(one.kind) == family(other.kind) and 2 * shared_ms > covered_ms
+def _rivals(additions: Sequence[Ruling]) -> Iterator[tuple[Ruling, Ruling]]:
+    """Pairs of events that two reviewers added at the same time, with another kind, direction or zone.
+
+    Kinds can occur together, so a pair is no disagreement if someone holds that both kinds are there.
+    """
+
+    def event(ruling: Ruling) -> Subject:
+        return ruling.verdict.outcome or ruling.verdict.subject
+
+    ordered = sorted(additions, key=lambda ruling: event(ruling).span)
+    pairs = []
+    for place, one in enumerate(ordered):
+        for later in range(place + 1, len(ordered)):
+            other = ordered[later]
+            if event(other).span.start_ms >= event(one).span.end_ms:
+                break
+            if event(one).span.is_nearly(event(other).span):
+                pairs.append((one, other))
+
+    held_beside = defaultdict(set)  # for each addition, the kinds that its reviewer has at that time
+    for one, other in pairs:
+        if one.verdict.person == other.verdict.person:
+            held_beside[one].add(event(other).kind)
+            held_beside[other].add(event(one).kind)
+    for one, other in pairs:
+        if event(other).kind in held_beside[one] or event(one).kind in held_beside[other]:
+            continue
+        if event(one).kind != event(other).kind or _aim_apart([one.verdict, other.verdict]):
+            yield one, other
+
+
+def _aim_apart(opinions: Sequence[Correction]) -> bool:
+    """Whether the opinions name several directions or zones. An empty one agrees with any."""
+    directions, zones = zip(*(opinion.aim for opinion in opinions), strict=True)
+    return len(set(directions) - {""}) > 1 or len(set(zones) - {""}) > 1
