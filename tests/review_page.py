@@ -15,7 +15,6 @@ QUIET = [
 ]
 LOCAL = ("file:", "data:", "blob:", "http://127.0.0.1:")
 PICTURE_READY = "player.video.readyState >= 2 && !player.video.seeking"
-EVENT_ROWS = {"blink": 0, "long_closure": 0, "yawn": 1, "head_off_road": 2, "eyes_off_road": 3, "signals": 6}
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +37,7 @@ def page(tab):
     """Fails the test on a script error, an alert, or a request that leaves this machine."""
     yield tab
     faults, tab.faults[:] = list(tab.faults), []
-    tab.evaluate("localStorage.clear(), sessionStorage.clear()")
+    tab.evaluate("localStorage.clear(), sessionStorage.clear(), logbook.load()")
     assert faults == []
 
 
@@ -73,8 +72,16 @@ class Tab:
         self.page = browser.new_context(viewport={"width": 1366, "height": 768}).new_page()
         self.faults = []
         self.page.on("pageerror", self.faults.append)
-        self.page.on("dialog", self.faults.append)
+        self.page.on("dialog", self._answer)
+        self.leave_warnings = 0
         self.page.on("request", lambda request: request.url.startswith(LOCAL) or self.faults.append(request))
+
+    def _answer(self, dialog):
+        if dialog.type == "beforeunload":
+            self.leave_warnings += 1
+        else:
+            self.faults.append(dialog)
+        dialog.accept()
 
     def __getattr__(self, name):
         return getattr(self.page, name)
@@ -92,7 +99,7 @@ class Tab:
         if reviewer:
             self.evaluate("name => (logbook.signIn(name), render())", reviewer)
         if clip:
-            self.get_by_role("link", name=clip).dispatch_event("click")
+            self.get_by_role("link", name=clip, exact=True).dispatch_event("click")
             self.wait("view.data")
 
     def reload(self):
@@ -117,10 +124,11 @@ class Tab:
 
     def point(self, time_s, row="signals"):
         box = self.locator("#detail").bounding_box()
+        place = "row === 'signals' ? 9 : timelines.families.indexOf(family(row)) + 0.5"
         x, y = self.evaluate(
-            "([t, row]) => [timelines.detail.x(t), ROW_HEIGHT * row]", [1000 * time_s, EVENT_ROWS[row]]
+            f"([t, row]) => [timelines.detail.x(t), timelines.rowHeight * ({place})]", [1000 * time_s, row]
         )
-        return box["x"] + x, box["y"] + y + 7
+        return box["x"] + x, box["y"] + y
 
     def click_at(self, time_s, row="signals"):
         self.mouse.click(*self.point(time_s, row))
@@ -134,10 +142,12 @@ class Tab:
     def frame(self):
         return int(self.inner_text("#clock").split()[-1])
 
-    def shown_level(self):
+    def shows(self, level):
+        """Waits for a picture of this gray level, as a busy machine paints some time after a seek."""
         self.wait(PICTURE_READY)
-        self.wait_for_timeout(100)
-        return level_in(self.screenshot(clip=self.locator("#video").bounding_box()))
+        box = self.locator("#video").bounding_box()
+        wait_until(lambda: abs(level_in(self.screenshot(clip=box)) - level) <= 4, f"a picture of level {level}")
+        return True
 
     def entries(self, selector="li"):
         return [" ".join(text.split()) for text in self.locator(f"#entries {selector}").all_inner_texts()]
@@ -147,8 +157,14 @@ class Tab:
 
     def standing(self):
         """The events that the page lists and does not strike out."""
-        fields = "[e.kind, e.first, e.last, e.direction, e.zone, e.corrected]"
-        return sorted(self.evaluate(f"view.events.filter((e) => !e.gone).map((e) => {fields})"))
+        frames = "view.clock.frames(e)"
+        fields = f"[e.kind, {frames}.first, {frames}.last, e.direction, e.zone, Boolean(e.verdict)]"
+        return sorted(self.evaluate(f"view.events().filter((e) => !e.gone).map((e) => {fields})"))
+
+    def answer(self, text):
+        self.fill("#answer", text)
+        self.click("#ask button[value=ok]")
+        self.wait("!$('ask').open && document.activeElement === document.body")
 
     def save(self, folder):
         with self.expect_download() as download:

@@ -12,7 +12,7 @@ from trips import Trip, eventful_trip
 from gpuface.behaviour.findings import find
 from gpuface.core.columns import GAZE
 from gpuface.core.event_settings import EventSettings
-from gpuface.review import drawing, panel
+from gpuface.review import drawing
 from gpuface.review.overlay import has_overlay
 from gpuface.store.folder import ResultFolder
 
@@ -46,7 +46,7 @@ def test_the_overlay_keeps_each_frame_and_its_time(tmp_path):
 def test_the_box_is_drawn_where_it_is_in_the_upright_view(tmp_path, view, box):
     store(tmp_path / "out", "a.mp4", Trip(0.2).lose_face(0, 1).columns(), "libx264", view=view)
     gpuface("overlay", tmp_path / "out")
-    picture = frames_of(tmp_path / "out/a.mp4.overlay.mp4")[1][0][:, : -panel.PANEL_WIDTH]
+    picture = frames_of(tmp_path / "out/a.mp4.overlay.mp4")[1][0][:, : -drawing.PANEL_WIDTH]
     rows, across = np.nonzero(picture[..., 2] - picture[..., 0] > 30)
     assert np.array([across.min(), across.max(), rows.min(), rows.max()]) * 0.3 == pytest.approx(box, abs=1.5)
 
@@ -59,8 +59,8 @@ def test_gaze_is_drawn_from_the_eyes(tmp_path, gaze_yaw):
         columns |= {name: np.full(3, value, np.float32) for name, value in gaze.items()}
     store(tmp_path / "out", "a.mp4", columns)
     gpuface("overlay", tmp_path / "out", "--anonymous")
-    picture = frames_of(tmp_path / "out/a.mp4.anonymous.mp4")[1][0][:, : -panel.PANEL_WIDTH]
-    _, across = np.nonzero(np.abs(picture - panel.PINK).max(2) < 50)
+    picture = frames_of(tmp_path / "out/a.mp4.anonymous.mp4")[1][0][:, : -drawing.PANEL_WIDTH]
+    _, across = np.nonzero(np.abs(picture - drawing.PINK).max(2) < 50)
     eyes_x = np.mean([columns[f"x_{point}"][0] for point in range(36, 48)]) / 0.3
     assert np.sign(eyes_x - across.mean()) == np.sign(gaze_yaw) if gaze_yaw else not len(across)
 
@@ -77,7 +77,7 @@ def test_the_panel_says_what_the_states_say_whatever_the_gaps_are():
     states = find(columns, EventSettings()).states
     columns |= Trip(20).columns() | dict.fromkeys(GAZE, np.zeros(300))
     states = dataclasses.replace(states, zone=np.where(states.head_off_road, "rétroviseur", ""))
-    shown = [{line.label: line.text for line in panel.panel_lines(columns, states, row)} for row in range(300)]
+    shown = [{line.label: line.text for line in drawing.panel_lines(columns, states, row)} for row in range(300)]
     for label, text, state in (
         ("eyes", "blink", states.blink),
         ("eyes", "long closure", states.long_closure),

@@ -1,43 +1,48 @@
-"""`gpuface review`: its queues and its folder."""
+"""`gpuface review`: its queue and its folder."""
 
+import json
+from dataclasses import replace
+
+import numpy as np
 import pytest
 from stored_trips import gpuface, store
 from trips import Trip
 
-from gpuface.behaviour.signals import signals_from
-from gpuface.behaviour.verdicts import Span
+from gpuface.behaviour.findings import find
 from gpuface.core.errors import GpufaceError
 from gpuface.core.event_settings import EventSettings
-from gpuface.review.queue import QueuedSpan, audit_stretches, covered_seconds, doubtful_stretches
-from gpuface.review.site import write_review
+from gpuface.review import site
+from gpuface.review.clip_data import covered_seconds, items_of
 
 
-def signals_of(trip):
-    return signals_from(trip.columns(), EventSettings())
+def overview_of(folder):
+    return json.loads((folder / "review/overview.js").read_text().removeprefix("overviewLoaded(").removesuffix(");\n"))
 
 
-def test_the_audit_is_a_repeatable_sample_of_confident_stretches():
-    signals = signals_of(Trip(600).lose_head(0, 300))
-    sample = audit_stretches(signals, "a", 20)
-    assert len(sample) == 20 and min(stretch.span.start_ms for stretch in sample) >= 300_000
-    assert sample == audit_stretches(signals, "a", 20) != audit_stretches(signals, "b", 20)
-
-
-def test_doubtful_stretches_come_worst_first():
+def test_doubtful_stretches_come_worst_first(tmp_path):
     trip = Trip(20).lose_head(1, 4).lose_face(6, 9).set(["pose_confidence"], 12, 15, 0.3).lose_face(17, 17.1)
-    assert [(stretch.reason, *stretch.span) for stretch in doubtful_stretches(signals_of(trip), [])] == [
+    store(tmp_path / "out", "trip.mp4", trip.columns())
+    site.write_review(tmp_path / "out")
+    assert [(item["reason"], item["start"], item["end"]) for item in overview_of(tmp_path / "out")["doubtful"]] == [
         ("low confidence", 12_000, 15_000),
         ("head with no face", 6000, 9000),
         ("no head", 1000, 4000),
     ]
 
 
+def test_time_with_unclear_eyes_is_doubtful():
+    findings = find(Trip(10).columns(), EventSettings())
+    unclear = (np.arange(150) >= 30) & (np.arange(150) < 75)
+    [item] = items_of(replace(findings, states=replace(findings.states, eyes_unclear=unclear)), [])
+    assert (item["reason"], item["start"], item["end"], item["doubt"]) == ("eyes unclear", 2000, 5000, 0.7)
+
+
 def test_doubtful_time_counts_overlaps_once():
     spans = [(3000, 6000), (1000, 4000), (2000, 3000), (8000, 9000)]
-    assert covered_seconds([QueuedSpan(0, "blink", Span(*span)) for span in spans]) == 6
+    assert covered_seconds([{"start": start, "end": end} for start, end in spans]) == 6
 
 
-def test_someone_elses_review_folder_is_left_alone(tmp_path):
+def test_someone_elses_folder_is_left_alone(tmp_path):
     store(tmp_path / "out", "trip.mp4", Trip(2).columns())
     (index := tmp_path / "out/review/index.html").parent.mkdir()
     index.write_text("mine")
@@ -45,18 +50,51 @@ def test_someone_elses_review_folder_is_left_alone(tmp_path):
     with pytest.raises(GpufaceError, match="not written by gpuface"):
         gpuface("review", tmp_path / "out")
     assert [path.read_text() for path in index.parent.iterdir()] == ["mine"]
+    with pytest.raises(GpufaceError, match="new or empty folder"):
+        gpuface("review", tmp_path / "out", "-o", tmp_path)
 
 
-def test_new_thresholds_reach_the_page_and_corrections_need_no_new_script(tmp_path):
+def test_a_merge_reaches_the_page_and_touches_only_the_clips_that_it_names(tmp_path):
     folder = tmp_path / "out"
-    store(folder, "trip.mp4", Trip(10).open_mouth(3, 6).columns())
-    write_review(folder)
-    [script] = folder.glob("review/clips/*.js")
-    written = script.stat().st_mtime_ns
-    (corrections := tmp_path / "a.csv").write_text("clip,action,kind,start_s,end_s\ntrip,add,blink,8,8.2\n")
+    for seed, name in enumerate(("a.mp4", "b.mp4")):
+        store(folder, name, Trip(10, seed=seed).open_mouth(3, 6).columns())
+    site.write_review(folder)
+    first, second = (folder / f"review/clips/{clip['id']}.js" for clip in overview_of(folder)["clips"])
+    written = second.stat().st_mtime_ns
+    (corrections := tmp_path / "a.csv").write_text("clip,action,kind,start_s,end_s\na,add,blink,8,8.2\n")
     gpuface("events", folder, "--corrections", corrections)
-    assert script.stat().st_mtime_ns == written and '"yawn"' in script.read_text()
-    assert '"action":"add"' in (folder / "review/overview.js").read_text()
-    (config := tmp_path / "mine.toml").write_text("[events]\nyawn_gap = 1.5\n")
+    assert '"action":"add"' in first.read_text() and second.stat().st_mtime_ns == written
+    assert '"yawn"' in second.read_text()
+    (config := tmp_path / "mine.toml").write_text("[events]\nyawn_s = 5\n")
     gpuface("events", folder, "--config", config)
-    assert '"yawn"' not in script.read_text()
+    assert '"yawn"' not in second.read_text()
+
+
+def test_a_page_lists_a_bounded_number_of_clips_and_says_so(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(site, "MAX_CLIPS", 2)
+    for name in ("P1/a.mp4", "P1/b.mp4", "P2/c.mp4"):
+        store(tmp_path / "out", name, Trip(1).columns())
+    site.write_review(tmp_path / "out")
+    overview = overview_of(tmp_path / "out")
+    assert (len(overview["clips"]), overview["isCut"]) == (2, True) and "choose others with --clip" in caplog.text
+    site.write_review(tmp_path / "out", names=["P2"])
+    gpuface("events", tmp_path / "out")
+    assert [clip["name"] for clip in overview_of(tmp_path / "out")["clips"]] == ["P2/c.mp4"]
+
+
+def test_no_minutes_of_overlay_draw_nothing(tmp_path):
+    store(tmp_path / "out", "a.avi", Trip(1).columns(), "mpeg4")
+    gpuface("review", tmp_path / "out", "--overlay-minutes", "0")
+    assert not list((tmp_path / "out").rglob("*.mp4"))
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [("other,0,1", "no analysed clip"), ("trip,5,6", "past the end"), ("trip,1,0.5", "must be after")],
+)
+def test_a_bad_span_to_code_is_named(tmp_path, row, message):
+    store(tmp_path / "out", "trip.mp4", Trip(2).columns())
+    (spans := tmp_path / "spans.csv").write_text(f"clip,start_s,end_s\ntrip,0,1\n{row}\n")
+    with pytest.raises(GpufaceError, match=f"line 3: .*{message}"):
+        gpuface("review", tmp_path / "out", "--code", spans)
+    assert not (tmp_path / "out/review").exists()

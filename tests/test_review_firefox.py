@@ -59,7 +59,7 @@ def test_opening_seeking_and_saving(firefox, tmp_path):
     folder = tmp_path / "out"
     store(folder, MARKUP, Trip(6).close_eyes(3, 4.5).columns(), "libx264")
     store(folder, "b.avi", Trip(2).columns(), "mpeg4")
-    index, _ = write_review(folder, overlay_minutes=0)
+    index, _ = write_review(folder, overlay_minutes=0.001)
 
     for name in ("b.avi", MARKUP):  # an overlay, and a source
         firefox.navigate(index.as_uri())

@@ -1,4 +1,10 @@
-"""One frame's results drawn on its picture, with a close-up and a panel beside it."""
+"""One frame's results drawn on its picture, with a close-up and a panel beside it.
+
+The drawing shows the frame table and the states, and decides nothing.
+"""
+
+import unicodedata
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -6,9 +12,23 @@ from scipy.spatial.transform import Rotation
 
 from gpuface.behaviour.states import States
 from gpuface.core.columns import ANGLES, GAZE, HEAD_BOX, HEAD_SOURCES, LANDMARK_X, LANDMARK_Y, Columns
-from gpuface.review import panel
-from gpuface.review.panel import BLUE, DARK, GREEN, PANEL_HEIGHT, PANEL_WIDTH, PINK, RED, YELLOW
 from gpuface.video import View
+
+# Red, green, blue; told apart with the common kinds of colour blindness.
+WHITE, GRAY, DARK = (240, 240, 240), (150, 150, 150), (24, 26, 30)
+GREEN, ORANGE, BLUE, RED = (0, 200, 150), (240, 160, 0), (86, 180, 240), (240, 90, 40)
+YELLOW, PINK = (240, 228, 66), (255, 130, 210)
+Colour = tuple[int, int, int]
+
+PANEL_WIDTH, PANEL_HEIGHT = 200, 200
+MARGIN, LINE_HEIGHT = 8, 19
+FONT, FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.42
+MAX_ZONE_LETTERS = 20
+# With `zone` and `activities`, these are the states that are drawn: an overlay is stale once one changes.
+SHOWN_STATES = (
+    "frozen", "eyes_seen", "eyes_shut", "blink", "long_closure", "openness", "mouth_seen", "yawn",
+    "direction_seen", "head_off_road", "glance_seen", "head_only", "eyes_off_road",
+)  # fmt: skip
 
 CLOSE_UP = PANEL_WIDTH  # the side of the enlarged face above the panel
 MIN_HEIGHT, MAX_HEIGHT, MAX_WIDTH = CLOSE_UP + PANEL_HEIGHT, 540, 960  # of the scene, in pixels
@@ -43,7 +63,7 @@ class Painter:
         self._close_up: np.ndarray | None = None  # x and y of the enlarged square's centre, and its side
 
     def paint(self, row: int, picture: np.ndarray | None) -> np.ndarray:
-        """The planes of a YUV 4:2:0 picture, from a uint8 (h, w) one of the view. With None, the marks alone."""
+        """Make an RGB picture from a uint8 (h, w) one of the view. With None, draw the marks alone."""
         canvas = self._blank.copy()
         width, height = self._scene_size
         scene, close_up = canvas[:height, :width], canvas[:CLOSE_UP, width:]
@@ -60,8 +80,9 @@ class Painter:
             else:  # with nothing drawn on it, to check the eyes by
                 enlarged = cv2.warpAffine(picture, np.c_[zoom * np.eye(2), shift], (CLOSE_UP, CLOSE_UP))
                 cv2.cvtColor(enlarged, cv2.COLOR_GRAY2RGB, close_up)
-        panel.write_lines(canvas[CLOSE_UP:, width:], panel.panel_lines(self._columns, self._states, row))
-        return cv2.cvtColor(canvas, cv2.COLOR_RGB2YUV_I420)
+        _write_activities(scene, self._states, row)
+        _write_lines(canvas[CLOSE_UP:, width:], panel_lines(self._columns, self._states, row))
+        return canvas
 
     def _stacked(self, names: tuple[str, ...]) -> np.ndarray:
         return np.column_stack([self._columns[name] for name in names])
@@ -111,7 +132,7 @@ def _draw_outlines(picture: np.ndarray, landmarks: np.ndarray) -> None:
             cv2.polylines(picture, [points[part] for part in parts], is_closed, YELLOW, 1, cv2.LINE_AA, SUBPIXEL_BITS)
 
 
-def _draw_ray(picture: np.ndarray, start: np.ndarray, step: np.ndarray, colour: panel.Colour) -> None:
+def _draw_ray(picture: np.ndarray, start: np.ndarray, step: np.ndarray, colour: Colour) -> None:
     ends = np.array([start, start + step])
     if np.isfinite(ends).all():
         first, second = _fixed_point(ends).tolist()
@@ -125,3 +146,97 @@ def _fixed_point(points: np.ndarray) -> np.ndarray:
 def _even(length: float) -> int:
     """H.264 in 4:2:0 has no odd sizes."""
     return max(2 * round(length / 2), 2)
+
+
+class Line(NamedTuple):
+    label: str
+    text: str
+    colour: Colour
+    bar: float = 0  # its length, from 0 to 1
+
+
+def panel_lines(columns: Columns, states: States, row: int) -> list[Line]:
+    minutes, seconds = divmod(round(float(states.time_s[row]), 2), 60)
+    source = "frozen picture" if states.frozen[row] else HEAD_SOURCES[columns["head_source"][row]]
+    confidence = columns["pose_confidence"][row]
+    return [
+        Line(f"{minutes:.0f}:{seconds:05.2f}", f"frame {row}", GRAY),
+        Line("box", source, GRAY if source == "none" else WHITE),
+        _angles("pose", [columns[name][row] for name in ANGLES], BLUE),
+        Line("confidence", "-" if np.isnan(confidence) else f"{confidence:.2f}", WHITE, confidence),
+        _angles("gaze", [columns[name][row] for name in GAZE], PINK),
+        _eyes(states, row),
+        _mouth(states, row),
+        _head(states, row),
+        _glance(states, row),
+        _zone(states.zone[row]),
+    ]
+
+
+def _write_lines(panel: np.ndarray, lines: list[Line]) -> None:
+    """Write on the RGB `panel` (PANEL_HEIGHT, PANEL_WIDTH, 3)."""
+    left, right = MARGIN, PANEL_WIDTH - MARGIN
+    for number, line in enumerate(lines, 1):
+        y = number * LINE_HEIGHT
+        (width, _), _ = cv2.getTextSize(line.text, FONT, FONT_SCALE, 1)
+        cv2.putText(panel, line.label, (left, y), FONT, FONT_SCALE, GRAY, 1, cv2.LINE_AA)
+        cv2.putText(panel, line.text, (right - width, y), FONT, FONT_SCALE, line.colour, 1, cv2.LINE_AA)
+        if line.bar > 0:
+            length = round(min(line.bar, 1) * (right - left))
+            panel[y + 4 : y + 6, left : left + length] = line.colour
+
+
+def _write_activities(scene: np.ndarray, states: States, row: int) -> None:
+    names = [name for name, activity in states.activities.items() if activity.doing[row]]
+    for number, name in enumerate(names, 1):
+        text, y = _without_accents(name).replace("_", " "), number * LINE_HEIGHT
+        (width, _), _ = cv2.getTextSize(text, FONT, FONT_SCALE, 1)
+        cv2.rectangle(scene, (0, y - LINE_HEIGHT + 5), (width + 2 * MARGIN, y + 5), DARK, cv2.FILLED)
+        cv2.putText(scene, text, (MARGIN, y), FONT, FONT_SCALE, ORANGE, 1, cv2.LINE_AA)
+
+
+def _angles(label: str, degrees: list[float], colour: Colour) -> Line:
+    if np.isnan(degrees).any():
+        return Line(label, "not seen", GRAY)
+    return Line(label, "  ".join(f"{round(angle):+d}" for angle in degrees), colour)
+
+
+def _eyes(states: States, row: int) -> Line:
+    openness = states.openness[row]
+    if states.long_closure[row]:
+        return Line("eyes", "long closure", RED, openness)
+    if states.blink[row]:
+        return Line("eyes", "blink", ORANGE, openness)
+    if states.eyes_shut[row]:
+        return Line("eyes", "shut", RED, openness)
+    if states.eyes_unclear[row]:
+        return Line("eyes", "unclear", GRAY)
+    return Line("eyes", "open", GREEN, openness) if states.eyes_seen[row] else Line("eyes", "not seen", GRAY)
+
+
+def _mouth(states: States, row: int) -> Line:
+    if states.yawn[row]:
+        return Line("mouth", "yawn", RED)
+    return Line("mouth", "no yawn", GREEN) if states.mouth_seen[row] else Line("mouth", "not seen", GRAY)
+
+
+def _head(states: States, row: int) -> Line:
+    if states.head_off_road[row]:
+        return Line("head", "off road", RED)
+    return Line("head", "on road", GREEN) if states.direction_seen[row] else Line("head", "not seen", GRAY)
+
+
+def _glance(states: States, row: int) -> Line:
+    label = "look (by head)" if states.head_only[row] else "look"
+    if states.eyes_off_road[row]:
+        return Line(label, "off road", RED)
+    return Line(label, "on road", GREEN) if states.glance_seen[row] else Line(label, "not seen", GRAY)
+
+
+def _zone(name: str) -> Line:
+    return Line("zone" if name else "", _without_accents(name)[:MAX_ZONE_LETTERS], RED)
+
+
+def _without_accents(name: str) -> str:
+    """The font has none."""
+    return "".join(letter for letter in unicodedata.normalize("NFKD", name) if not unicodedata.combining(letter))

@@ -1,24 +1,34 @@
-"""A clip with its results drawn on it, as H.264 that browsers play."""
+"""The videos that people watch: a clip with its results drawn on it, or a plain excerpt. Browsers play both."""
 
 import hashlib
+import math
+import shutil
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
 import av
+import cv2
 import numpy as np
 
+from gpuface.batch.findings import states_of
 from gpuface.behaviour.states import States
-from gpuface.core.errors import VideoError
-from gpuface.review.drawing import MAX_HEIGHT, Painter
-from gpuface.review.panel import SHOWN_STATES
+from gpuface.behaviour.timeline import Timeline
+from gpuface.core.errors import GpufaceError, VideoError
+from gpuface.core.files import atomic_path
+from gpuface.review.drawing import MAX_HEIGHT, SHOWN_STATES, Painter
 from gpuface.store.clip import CHANGED, StoredClip
 from gpuface.store.layout import Extra
-from gpuface.video import View, open_video
+from gpuface.video import Video, View
+from gpuface.video.container import open_stream
 
 TICK_S = Fraction(1, 90000)
 TIME_TOLERANCE_S = 0.005
+OVERLAY_CRF, EXCERPT_CRF = 25, 18  # an excerpt has no close-up, so its eyelids must survive compression
+EXCERPT_HEIGHT = 720  # a view of twice this height is halved
+MAX_EVEN_RATIO = 1.25  # of the longest interval between frames to the shortest
 
 
 def has_overlay(clip: StoredClip, any_states: bool = False) -> bool:
@@ -26,53 +36,131 @@ def has_overlay(clip: StoredClip, any_states: bool = False) -> bool:
     stored = _stored_signature(clip.path(Extra.OVERLAY))
     if not stored.startswith(_table_signature(clip)):
         return False
-    return any_states or stored == _signature(clip, clip.states())
+    return any_states or stored == _signature(clip, states_of(clip))
 
 
 def ensure_overlay(clip: StoredClip, anonymous: bool = False) -> Path:
-    """Draws the overlay unless it is up to date. An `anonymous` one is drawn without opening the video."""
+    """Draw the overlay unless it is up to date. An `anonymous` one is drawn without opening the video."""
     extra = Extra.ANONYMOUS_OVERLAY if anonymous else Extra.OVERLAY
-    states = clip.states()
-    signature = _signature(clip, states)
-    if _stored_signature(clip.path(extra)) == signature:
-        return clip.path(extra)
-    view = _view(clip)
-    painter = Painter(clip.frames(), states, view)
-    pictures = [None] * len(states) if anonymous else _pictures(clip, view, states.time_s)
-    painted = (painter.paint(row, picture) for row, picture in enumerate(pictures))
-    with clip.writing(extra) as temporary:
-        _encode(temporary, zip(states.time_s, painted, strict=True), painter.size, clip.info["fps"] or 15, signature)
+    states = states_of(clip)
+    if _stored_signature(clip.path(extra)) != _signature(clip, states):
+        with clip.writing(extra) as temporary:
+            _draw(clip, states, temporary, anonymous)
     return clip.path(extra)
 
 
-def _view(clip: StoredClip) -> View:
-    """The driver's view, upright, and reduced no further than the overlay's size allows."""
+def export_overlay(clip: StoredClip, path: Path) -> None:
+    """Put an overlay that is up to date at `path`, and change nothing in the result folder."""
+    states = states_of(clip)
+    signature = _signature(clip, states)
+    if _stored_signature(path) == signature:
+        return
+    with atomic_path(path) as temporary:
+        if _stored_signature(clip.path(Extra.OVERLAY)) == signature:
+            shutil.copyfile(clip.path(Extra.OVERLAY), temporary)
+        else:
+            _draw(clip, states, temporary)
+
+
+def write_excerpt(clip: StoredClip, video: Video, start_s: float, stop_s: float, path: Path) -> np.ndarray:
+    """Write part of the driver's view with no marks, on a clock that starts at 0. Gives its frames' true times."""
+    view = _view(clip, EXCERPT_HEIGHT)
+    height, width = (length + length % 2 for length in view.shape)  # H.264 in 4:2:0 has no odd sizes
+    times_s: list[float] = []
+
+    def pictures() -> Iterator[tuple[float, np.ndarray]]:
+        for time_s, picture in video.frames(view, start_s, stop_s):
+            times_s.append(time_s)
+            yield time_s - times_s[0], cv2.cvtColor(cv2.resize(picture, (width, height)), cv2.COLOR_GRAY2RGB)
+        if not times_s:
+            raise VideoError(f"the video has no frame from {start_s:g} to {stop_s:g} s")
+
+    with atomic_path(path) as temporary:
+        _encode(temporary, pictures(), (width, height), clip, EXCERPT_CRF)
+    return np.array(times_s)
+
+
+def overlay_rows(clip: StoredClip, states: States) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that an overlay shows, and when it shows each.
+
+    That is every row at its own time, unless only some spans were analysed: those then follow one another.
+    """
+    if not clip.info.get("spans"):
+        return np.arange(len(states)), states.time_s
+    rows = np.flatnonzero(states.duration_s > 0)
+    return rows, np.cumsum(states.duration_s[rows]) - states.duration_s[rows]
+
+
+def browsers_play_source(clip: StoredClip) -> bool:
+    """Whether the source is 8-bit H.264 in MP4, in which a browser finds each frame at its time in the table."""
+    if clip.source.suffix.lower() not in (".mp4", ".m4v") or clip.source.is_dir() or clip.info.get("spans"):
+        return False
+    with suppress(av.FFmpegError, OSError, GpufaceError), open_stream(clip.source.absolute())[0] as container:
+        stream = container.streams.video[0]
+        intervals = np.diff(clip.frames(["time_s"])["time_s"])
+        is_uneven = len(intervals) > 0 and intervals.max() > MAX_EVEN_RATIO * intervals.min()
+        # Chromium finds key frames by decoding time. With B-frames at an uneven rate, it overshoots by a frame or two.
+        overshoots = stream.codec_context.has_b_frames and is_uneven
+        return (
+            "mp4" in container.format.name
+            and stream.codec_context.name == "h264"
+            and stream.codec_context.pix_fmt in ("yuv420p", "yuvj420p")
+            and len(container.streams.video) == 1
+            and not stream.start_time
+            and not overshoots
+        )
+    return False
+
+
+def _draw(clip: StoredClip, states: States, path: Path, anonymous: bool = False) -> None:
+    view = _view(clip, MAX_HEIGHT)
+    painter = Painter(clip.frames(), states, view)
+    rows, shown_s = overlay_rows(clip, states)
+    pictures = [None] * len(rows) if anonymous else _pictures(clip, view, states)
+    painted = map(painter.paint, rows.tolist(), pictures)
+    _encode(path, zip(shown_s, painted, strict=True), painter.size, clip, OVERLAY_CRF, _signature(clip, states))
+
+
+def _view(clip: StoredClip, height: int) -> View:
+    """The driver's view, upright, and halved for as long as it stays this high."""
     survey = clip.info["view"]
-    x, y, width, height = survey.get("region") or (0, 0, clip.info["width"], clip.info["height"])
-    view = View(x, y, width, height, survey.get("turn", 0))
-    while view.shape[0] >= 2 * MAX_HEIGHT:
+    region = survey.get("region") or (0, 0, clip.info["width"], clip.info["height"])
+    view = replace(View(*region), turn=survey.get("turn", 0))
+    while view.shape[0] >= 2 * height:
         view = replace(view, shrink=2 * view.shrink)
     return view
 
 
-def _pictures(clip: StoredClip, view: View, times_s: np.ndarray) -> Iterator[np.ndarray]:
-    """The picture of each row. Marks on any other would mislead, so the times must be those of the table."""
-    with open_video(clip.source, decoder="pyav", fps=clip.frames_fps) as video:
+def _pictures(clip: StoredClip, view: View, states: States) -> Iterator[np.ndarray]:
+    """The picture of each row that is shown. Marks on any other would mislead, so its time must be the row's."""
+    times_s = states.time_s
+    runs = [(0, len(times_s))]
+    if clip.info.get("spans"):
+        runs = list(zip(*Timeline(times_s).runs(states.duration_s > 0), strict=True))
+    with clip.open_video() as video:
         clip.check_source()
-        frames = video.frames(view)
-        for row_time_s in times_s:
-            time_s, picture = next(frames, (np.inf, None))
-            if picture is None or abs(time_s - row_time_s) > TIME_TOLERANCE_S:
-                raise VideoError(CHANGED)
-            yield picture
+        for first, stop in runs:
+            start_s = max(times_s[first] - TIME_TOLERANCE_S, 0)
+            frames = video.frames(view, start_s, times_s[stop - 1] + TIME_TOLERANCE_S)
+            for row_time_s in times_s[first:stop]:
+                time_s, picture = next(frames, (math.inf, None))
+                if picture is None or abs(time_s - row_time_s) > TIME_TOLERANCE_S:
+                    raise VideoError(CHANGED)
+                yield picture
 
 
 def _encode(
-    path: Path, pictures: Iterable[tuple[float, np.ndarray]], size: tuple[int, int], fps: float, signature: str
+    path: Path,
+    pictures: Iterable[tuple[float, np.ndarray]],
+    size: tuple[int, int],
+    clip: StoredClip,
+    crf: int,
+    signature: str = "",
 ) -> None:
-    """Each YUV picture keeps its time, so that a time in the tables is that time in the overlay."""
+    """Write RGB pictures as H.264, each at the time that comes with it."""
+    fps = clip.info["fps"] or 15
     # A key frame a second and none that depend on later ones, for quick seeks and steps.
-    options = {"preset": "superfast", "crf": "25", "g": str(max(round(fps), 1)), "bf": "0"}
+    options = {"preset": "superfast", "crf": str(crf), "g": str(max(round(fps), 1)), "bf": "0"}
     with av.open(str(path.absolute()), "w", "mp4", options={"movflags": "+faststart"}) as container:
         container.metadata["comment"] = signature
         stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001), options)
@@ -82,7 +170,7 @@ def _encode(
         tick = -1
         for time_s, picture in pictures:
             tick = max(round(time_s / TICK_S), tick + 1)
-            frame = av.VideoFrame.from_ndarray(picture, "yuv420p")
+            frame = av.VideoFrame.from_ndarray(cv2.cvtColor(picture, cv2.COLOR_RGB2YUV_I420), "yuv420p")
             frame.pts, frame.time_base = tick, TICK_S
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
@@ -93,10 +181,11 @@ def _table_signature(clip: StoredClip) -> str:
 
 
 def _signature(clip: StoredClip, states: States) -> str:
-    """Kept in the video, to tell later whether what it shows has changed."""
-    digest = hashlib.blake2b(" ".join(states.zone).encode(), digest_size=6)
-    for name in SHOWN_STATES:
-        digest.update(getattr(states, name).astype(np.float16).tobytes())
+    """A text that is kept in the video, to tell later whether what it shows has changed."""
+    digest = hashlib.blake2b(" ".join([*states.zone, *states.activities]).encode(), digest_size=6)
+    shown = [getattr(states, name) for name in SHOWN_STATES] + [one.doing for one in states.activities.values()]
+    for values in shown:
+        digest.update(values.astype(np.float16).tobytes())
     return _table_signature(clip) + digest.hexdigest()
 
 

@@ -1,5 +1,6 @@
-// Everything that the reviewer can do. A button names its command, and a key does what that button does.
+// Starts the page, holds everything that the reviewer can do, and draws the page again after each change.
 //
+// A button names its command, and a key does what that button does. A command has
 //   keys     the first is shown on the button
 //   when     whether it can be done now
 //   judges   it needs the reviewer's name, and ignores a double click's second half, which could hit the next item
@@ -7,36 +8,41 @@
 "use strict";
 
 const REPLAY_MARGIN = 1000;
+const KEY_NAMES = { " ": "space", escape: "esc", arrowleft: "←", arrowright: "→" };
 
 const isOpen = () => Boolean(view.data);
-const onItem = () => !view.marks && Boolean(view.selection());
+const onItem = () => Boolean(view.selection());
 const onEvent = () => onItem() && !isStretch(view.selection());
 const onLook = () => onEvent() && hasDirection(view.selection().kind);
 const onGlance = () => onEvent() && hasZone(view.selection().kind);
-const onOwnVerdict = () => onItem() && ownOpinions(view.selection()).length > 0;
 const onMarks = () => isOpen() && Boolean(view.marks);
+const onOwnVerdict = () => !isCoding() && onItem() && view.selection().opinions.some(isMine);
+const canFinish = () => isCoding() && player.canPlay() && !view.marks;
+const takesKind = () => onEvent() || onMarks();
+const following = (values, value) => values[(values.indexOf(value) + 1) % values.length];
 
 const COMMANDS = {
-  accept: { keys: ["a"], when: onItem, judges: true, run: accept },
+  accept: { keys: ["a"], when: () => onItem() && !isCoding(), judges: true, run: accept },
   reject: { keys: ["r"], when: onItem, judges: true, run: reject },
   withdraw: { keys: ["w"], when: onOwnVerdict, judges: true, run: withdraw },
-  undo: { keys: ["u"], when: () => isOpen() && logbook.canUndo(), run: undo },
+  undo: { keys: ["u"], when: () => isOpen() && logbook.lastAction().length > 0, run: undo },
+  finish: { keys: ["f"], when: canFinish, judges: true, run: () => coding.finish() },
 
   begin: { keys: ["b"], when: onEvent, judges: true, run: () => moveEdge("first", player.frame) },
   end: { keys: ["e"], when: onEvent, judges: true, run: () => moveEdge("last", player.frame) },
+  nextActivity: { keys: ["6"], when: takesKind, judges: true, run: nextActivity },
   nextDirection: { keys: ["d"], when: onLook, judges: true, run: nextDirection },
   nextZone: { keys: ["z"], when: onGlance, judges: true, run: nextZone },
-  nameZone: { when: onGlance, judges: true, run: nameZone },
 
   markFirst: { keys: ["i"], when: isOpen, run: () => view.mark("first") },
   markLast: { keys: ["o"], when: isOpen, run: () => view.mark("last") },
-  unmark: { keys: ["escape"], when: onMarks, run: () => (view.marks = null) },
+  unmark: { keys: ["escape"], when: onMarks, run: () => view.setMarks(null) },
   rejectTracking: { keys: ["t"], when: onMarks, judges: true, run: rejectMarkedTracking },
 
   next: { keys: ["j", "arrowdown"], when: isOpen, repeats: true, run: () => view.step(1) },
   previous: { keys: ["k", "arrowup"], when: isOpen, repeats: true, run: () => view.step(-1) },
   play: { keys: [" "], when: () => player.canPlay(), run: () => player.toggle() },
-  replay: { keys: ["enter"], when: () => player.canPlay() && Boolean(view.selection()), run: replay },
+  replay: { keys: ["enter"], when: () => player.canPlay() && onItem(), run: replay },
   frameBack: { keys: ["arrowleft"], when: isOpen, repeats: true, run: () => player.seek(player.frame - 1) },
   frameOn: { keys: ["arrowright"], when: isOpen, repeats: true, run: () => player.seek(player.frame + 1) },
   secondBack: { keys: ["shift+arrowleft"], when: isOpen, repeats: true, run: () => player.skip(-1000) },
@@ -44,46 +50,55 @@ const COMMANDS = {
   zoomIn: { keys: ["+", "="], when: isOpen, run: () => timelines.zoom(1 / 3) },
   zoomOut: { keys: ["-"], when: isOpen, run: () => timelines.zoom(3) },
 
-  save: { keys: ["s"], judges: true, run: saveCorrections },
+  save: { keys: ["s"], judges: true, run: save },
+  saveStrays: { run: () => saveCorrections(logbook.strays, fileName("corrections-other-clips")) },
   saveVersion1: { run: saveVersion1Verdicts },
   signIn: { run: signIn },
+  addKind: { run: () => coding.addKind() },
 };
-const KEY_NAMES = { " ": "space", escape: "esc", arrowleft: "←", arrowright: "→" };
 
-function replay() {
-  const { start, end } = view.selection();
-  player.seek(view.clock.frameAt(start - REPLAY_MARGIN));
-  player.play(end + REPLAY_MARGIN);
+let clipById = null;
+
+// overview.js calls this.
+function overviewLoaded(data) {
+  overview = data;
+  document.body.className = overview.task;
+  overview.clips.forEach((clip, place) => {
+    // A clip's name could tell a blind coder which group it is in.
+    Object.assign(clip, { number: place + 1, title: isCoding() ? `Span ${place + 1}` : clip.name });
+  });
+  clipById = new Map(overview.clips.map((clip) => [clip.id, clip]));
+  logbook.start();
+  list.start();
+  timelines.start();
+  player.start(frameChanged);
+  startControls();
+
+  addEventListener("keydown", pressKey);
+  addEventListener("hashchange", () => view.fromAddress());
+  addEventListener("resize", render);
+  addEventListener("storage", () => {
+    logbook.load();
+    render();
+  });
+  // Unsaved work stays with this browser and this address, where it is easily left behind.
+  addEventListener("beforeunload", (event) => {
+    if (logbook.unsaved().length) event.preventDefault();
+  });
+  view.fromAddress();
 }
 
-function nextDirection() {
-  setDirection(following(overview.directions, view.selection().direction));
-}
-
-function nextZone() {
-  const zones = knownZones();
-  return zones.length ? setZone(following(zones, view.selection().zone)) : nameZone();
-}
-
-async function signIn() {
-  const others = logbook.othersWithUnsavedWork();
-  const hint = others.length ? `This browser also holds unsaved verdicts by ${others.join(", ")}.` : "";
-  const choices = logbook.knownReviewers();
-  const name = await ask("Your name, which goes with each verdict", { value: logbook.reviewer, choices, hint });
-  if (name) logbook.signIn(name);
-}
-
-function startCommands() {
+function startControls() {
   overview.kinds.forEach((kind, place) => {
-    const when = () => onEvent() || onMarks();
-    addChoice("kinds", kind, kindText(kind), { keys: [`${place + 1}`], when, judges: true, run: () => setKind(kind) });
+    const command = { keys: [`${place + 1}`], when: takesKind, judges: true, run: () => setKind(kind) };
+    $("activities").before(choiceButton("kinds", kind, kindText(kind), command));
   });
   for (const direction of overview.directions) {
-    addChoice("directions", direction, direction, { when: onLook, judges: true, run: () => setDirection(direction) });
+    const command = { when: onLook, judges: true, run: () => view.selection().restate({ direction }) };
+    $("directions").append(choiceButton("directions", direction, direction, command));
   }
-  $("directions").append(element("kbd", "d"));
-  for (const tab of TABS) {
-    addChoice("tabs", tab, QUEUE_NAMES[tab] ?? "Events", { run: () => view.showTab(tab) });
+  for (const [tab, name] of Object.entries(TABS)) {
+    $("tabs").append(choiceButton("tabs", tab, name, { run: () => view.showTab(tab) }));
   }
   for (const button of commandButtons()) {
     const command = COMMANDS[button.dataset.command];
@@ -91,26 +106,27 @@ function startCommands() {
     if (command.keys) button.append(element("kbd", keyText(command.keys[0])));
   }
 
-  $("zone").onchange = ({ target }) => {
-    const zone = target.value;
-    target.blur();
-    perform({ when: onGlance, judges: true, run: () => setZone(zone) });
-  };
+  for (const [menu, when, choose] of [[$("activity"), takesKind, chooseKind], [$("zone"), onGlance, chooseZone]]) {
+    menu.onchange = () => {
+      const { value } = menu;
+      menu.blur();
+      perform({ when, judges: true, run: () => choose(value) });
+    };
+  }
   $("all-clips").onchange = ({ target }) => {
     target.blur();
     view.allClips = target.checked;
     view.showTab(view.tab);
   };
   $("video").onclick = () => perform(COMMANDS.play);
-  addEventListener("keydown", pressKey);
 }
 
-// One of a row of buttons.
-function addChoice(rowId, value, text, command) {
+// Makes one of a row of buttons.
+function choiceButton(row, value, text, command) {
   const button = element("button", text);
-  Object.assign(button.dataset, { command: `${rowId}:${value}`, value });
+  Object.assign(button.dataset, { command: `${row}:${value}`, value });
   COMMANDS[button.dataset.command] = command;
-  $(rowId).append(button);
+  return button;
 }
 
 function commandButtons() {
@@ -122,12 +138,49 @@ function keyText(key) {
   return (plain === key ? "" : "⇧") + (KEY_NAMES[plain] ?? plain);
 }
 
-function canDo(command) {
-  return command.when?.() ?? true;
+function replay() {
+  const { start, end } = view.selection();
+  player.seek(view.clock.frames({ start: start - REPLAY_MARGIN, end }).first);
+  player.play(end + REPLAY_MARGIN);
 }
 
-function renderButtons() {
-  for (const button of commandButtons()) button.disabled = !canDo(COMMANDS[button.dataset.command]);
+async function chooseKind(value) {
+  const kind = value === NEW_NAME ? await askForKind() : value;
+  if (kind && takesKind()) setKind(kind);
+}
+
+async function chooseZone(value) {
+  const zone = value === NEW_NAME ? await askForZone() : value;
+  if (zone && onGlance()) view.selection().restate({ zone });
+}
+
+function nextActivity() {
+  setKind(following(knownActivities(), view.selection()?.kind));
+}
+
+function nextDirection() {
+  view.selection().restate({ direction: following(overview.directions, view.selection().direction) });
+}
+
+function nextZone() {
+  return chooseZone(following(knownZones(), view.selection().zone) ?? NEW_NAME);
+}
+
+function save() {
+  logbook.load();
+  return isCoding() ? coding.save() : saveCorrections(logbook.rows, fileName("corrections"));
+}
+
+async function signIn() {
+  const others = logbook.othersWithUnsavedWork();
+  const hint = others.length ? `This browser also holds unsaved work by ${others.join(", ")}.` : "";
+  const choices = [...new Set(logbook.shelved().map((one) => one.reviewer))].sort();
+  const name = await ask("Your name, which goes with your work", { value: logbook.reviewer, choices, hint });
+  if (name) logbook.signIn(name);
+}
+
+function canDo(command) {
+  return command.when?.() ?? true;
 }
 
 function press(command, click) {
@@ -149,7 +202,10 @@ function pressKey(event) {
 }
 
 async function perform(command) {
-  if (command.judges && !logbook.reviewer && canDo(command)) await signIn();
+  if (command.judges && !logbook.reviewer && canDo(command)) {
+    player.seek(player.frame);
+    await signIn();
+  }
   if ((logbook.reviewer || !command.judges) && canDo(command)) {
     notify("");
     const asking = command.run();
@@ -157,3 +213,60 @@ async function perform(command) {
   }
   render();
 }
+
+function render() {
+  $("list").hidden = Boolean(view.clip);
+  $("clip").hidden = $("home").hidden = !view.clip;
+  renderHeader();
+  if (!view.clip) {
+    list.render();
+    return renderButtons();
+  }
+  view.update();
+  view.toAddress();
+  if (view.data) timelines.updateRows();
+  renderCard();
+  renderEntries();
+  renderFrame();
+}
+
+function renderHeader() {
+  const { clip } = view;
+  document.title = clip ? clip.title : `gpuface ${isCoding() ? "coding" : "review"}: ${overview.title}`;
+  $("title").textContent = $("title").title = document.title + (clip && isCoding() ? ` of ${clipById.size}` : "");
+  $("flags").textContent = clip?.flags ?? "";
+  $("flags").title = clip ? flagsOf(clip).map(flagNote).join("\n") : "";
+  $("reviewer").textContent = logbook.reviewer ? `Name: ${logbook.reviewer}` : "Give your name";
+
+  // The page cannot tell whether a download worked, so only a merge counts as safe.
+  const unsaved = actionCount(logbook.unsaved());
+  const unmerged = isCoding() ? 0 : actionCount(logbook.unmerged());
+  const pending = unsaved ? ` (${unsaved} new)` : unmerged ? ` (${unmerged} not merged)` : "";
+  $("save-text").textContent = `Save ${isCoding() ? "coding" : "corrections"}${pending}`;
+  $("save").classList.toggle("unsaved", unsaved > 0);
+  $("save-strays").hidden = isCoding() || logbook.strays.every((row) => row.saved);
+  $("save-version-1").hidden = !version1Verdicts().length;
+  $("not-kept").hidden = !shelf.unstored.size;
+  $("new-address").hidden = location.protocol === "file:" || !logbook.beganEmpty;
+}
+
+function renderButtons() {
+  for (const button of commandButtons()) button.disabled = !canDo(COMMANDS[button.dataset.command]);
+}
+
+function renderFrame() {
+  const number = view.data?.shown ? "" : ` · frame ${player.frame}`; // an excerpt's frames are not the table's
+  $("clock").textContent = view.data ? clockText(player.time(), 2) + (isCoding() ? "" : number) : "";
+  $("play-text").textContent = player.isPlaying ? "Pause" : "Play";
+  renderButtons();
+  timelines.draw();
+}
+
+function frameChanged() {
+  if (player.canPlay()) coding.reached = Math.max(coding.reached, player.time());
+  if (view.hasLeftSelection() && !timelines.drag?.span) return view.select(null);
+  if (view.placeIndex() !== shownPlace) renderEntries();
+  renderFrame();
+}
+
+loadScript("overview.js", () => notify("overview.js is missing. Run gpuface review again."));

@@ -1,9 +1,22 @@
-// Every verdict that the page knows: those merged into the results, and the reviewer's own in this browser.
-// Own verdicts are kept by the video's content, so they follow it through a renamed or copied folder.
+// The reviewer's own rows, in the browser's storage and in the corrections file that store/corrections.py reads.
+// They are kept by the video's content, so they follow it through a renamed or copied folder, and are only added to.
+//
+// A row is a subject with
+//   action, newKind, newStart, newEnd, direction, zone   what the reviewer says is there
+//   reviewer, given, final, undoes                       who said it and when; see the corrections file
+//   video, clip, saved                                   its video and that one's name; whether a file has held it
 "use strict";
 
-const OWN_PREFIX = "gpuface-verdicts:";
 const REVIEWER_KEY = "gpuface-reviewer";
+const FILE_COLUMNS = [
+  ...["clip", "action", "kind", "start_s", "end_s", "new_kind", "direction", "zone", "new_start_s", "new_end_s"],
+  ...["reviewer", "given_at", "final", "undoes", "video", "id", "format_version"],
+];
+
+// The same text for "anna" and "Anna", and for "01" and "1".
+const personNamed = (name) => name.toLowerCase().replace(/^0+(?=\d+$)/, "");
+const isMine = (row) => personNamed(row.reviewer) === personNamed(logbook.reviewer);
+const rowName = (row, given = row.given) => `${given} ${keyOf(row)} ${personNamed(row.reviewer)}`;
 
 // The browser's storage. Where that is forbidden or full, values last until the page closes.
 const shelf = {
@@ -24,27 +37,23 @@ const shelf = {
   },
 
   keys() {
-    return new Set([...(attempt(() => Object.keys(localStorage)) ?? []), ...this.unstored.keys()]);
+    return [...new Set([...(attempt(() => Object.keys(localStorage)) ?? []), ...this.unstored.keys()])];
   },
 };
 
-function attempt(useStorage) {
-  try {
-    return useStorage();
-  } catch {
-    return null;
-  }
-}
-
 const logbook = {
   reviewer: "",
-  clips: [],
-  own: new Map(), // the reviewer's rows, by video
-  cachedRulings: new Map(), // by clip
+  rows: [], // the reviewer's on this page's clips, oldest first
+  strays: [], // the reviewer's on videos that this page does not list
 
-  start(clips) {
-    this.clips = clips;
+  start() {
+    this.prefix = isCoding() ? "gpuface-coding:" : "gpuface-verdicts:";
+    const clips = overview.clips.filter((clip) => clip.viewable);
     this.clipOfVideo = new Map(clips.toReversed().map((clip) => [clip.video, clip]));
+    // An earlier release kept rows under a shorter id. One that fits two videos belongs to neither.
+    for (const [id, fitting] of Map.groupBy(this.clipOfVideo.values(), (clip) => clip.formerIds?.[0])) {
+      if (id && fitting.length === 1 && !this.clipOfVideo.has(id)) this.clipOfVideo.set(id, fitting[0]);
+    }
     // A tab keeps its reviewer through a reload, whoever has signed in to another tab since.
     this.signIn(attempt(() => sessionStorage.getItem(REVIEWER_KEY)) || shelf.get(REVIEWER_KEY) || "");
   },
@@ -54,113 +63,159 @@ const logbook = {
     shelf.set(REVIEWER_KEY, reviewer);
     attempt(() => sessionStorage.setItem(REVIEWER_KEY, reviewer));
     this.load();
+    this.beganEmpty = !this.rows.length;
+  },
+
+  // Whose rows this browser holds on which videos: { key, video, reviewer }.
+  shelved() {
+    const keys = shelf.keys().filter((key) => key.startsWith(this.prefix));
+    return keys.map((key) => ({ key, ...JSON.parse(key.slice(this.prefix.length)) }));
   },
 
   load() {
-    const mine = this.shelved().filter(({ reviewer }) => reviewer === this.reviewer);
-    this.own = new Map(mine.map(({ video, key }) => [video, shelf.get(key) ?? []]));
-    this.cachedRulings.clear();
+    const rowsUnder = ({ key, video }) => (shelf.get(key) ?? []).map((row) => ({ ...row, video }));
+    const mine = this.shelved().filter(isMine).flatMap(rowsUnder).sort(byTime);
+    this.rows = mine.filter((row) => this.clipOf(row));
+    this.strays = mine.filter((row) => !this.clipOf(row));
+    this.byVideo = Map.groupBy(this.rows, (row) => this.clipOf(row).video);
+    this.bySubject = Map.groupBy(this.rows, (row) => `${this.clipOf(row).video} ${keyOf(row)}`);
   },
 
-  // Whose verdicts this browser holds, on which of this folder's videos.
-  shelved() {
-    const keys = [...shelf.keys()].filter((key) => key.startsWith(OWN_PREFIX));
-    const entries = keys.map((key) => ({ key, ...JSON.parse(key.slice(OWN_PREFIX.length)) }));
-    return entries.filter(({ video }) => this.clipOfVideo.has(video));
+  clipOf(row) {
+    return this.clipOfVideo.get(row.video);
   },
 
-  // Read afresh, since another tab may have changed them.
-  changeOwn(video, change) {
-    const key = OWN_PREFIX + JSON.stringify({ video, reviewer: this.reviewer });
-    const rows = change(shelf.get(key) ?? []);
-    shelf.set(key, rows);
-    this.own.set(video, rows);
-    this.cachedRulings.clear();
+  rowsIn(clip) {
+    return this.byVideo.get(clip.video) ?? [];
   },
 
-  // The rows that the clip will have once the reviewer's file is merged.
-  rowsOf(clip) {
-    return [...clip.merged, ...unmerged(this.own.get(clip.video) ?? [], clip)];
-  },
-
-  rulingsOf(clip) {
-    if (!this.cachedRulings.has(clip)) {
-      const all = rulingsOf(this.rowsOf(clip));
-      const byKey = new Map(all.flatMap((ruling) => ruling.opinions.map((opinion) => [keyOf(opinion), ruling])));
-      this.cachedRulings.set(clip, { all, byKey });
-    }
-    return this.cachedRulings.get(clip);
-  },
-
-  rulingOn(clip, subject) {
-    return this.rulingsOf(clip).byKey.get(keyOf(subject)) ?? null;
+  rowsOn(clip, key) {
+    return this.bySubject.get(`${clip.video} ${key}`) ?? [];
   },
 
   // The rows of one action share a time, by which undo knows them.
   give(clip, verdicts) {
-    // Later than all that the reviewer has seen, even if this computer's clock is behind.
-    const seen = [...clip.merged, ...[...this.own.values()].flat()];
-    const given = seen.reduce((time, row) => Math.max(time, row.given + 1), Date.now());
-    const rows = verdicts.map((verdict) => ({ ...verdict, reviewer: this.reviewer, given, saved: false }));
-    this.changeOwn(clip.video, (own) => [...own, ...rows]);
+    // It is later than all that the reviewer has seen, even if this computer's clock is behind.
+    let given = Math.max(Date.now(), (this.rows.at(-1)?.given ?? 0) + 1, (clip.merged?.at(-1) ?? 0) + 1);
+    if (given % 1000 === 0) given += 1; // a merge takes a whole second for a time that a spreadsheet has rounded
+    const stamp = { reviewer: this.reviewer, given, clip: clip.name, saved: false };
+    const key = this.prefix + JSON.stringify({ video: clip.video, reviewer: this.reviewer });
+    // The stored rows are read afresh, since another tab may have added some.
+    shelf.set(key, [...(shelf.get(key) ?? []), ...verdicts.map((verdict) => ({ ...verdict, ...stamp }))]);
+    this.load();
   },
 
-  // Takes back the reviewer's last action, and gives its clip and first row; null if there is none.
-  undo(openClip) {
-    let last = null;
-    for (const [video, own] of this.own) {
-      const live = notTakenBack(own);
-      const rows = live.filter((row) => row.given === live.at(-1).given);
-      if (rows.length && (!last || rows[0].given > last.rows[0].given)) last = { video, rows };
+  // The rows of the reviewer's last action that is not undone.
+  lastAction() {
+    const live = notTakenBack(this.rows);
+    return live.filter((row) => row.given === live.at(-1).given);
+  },
+
+  unsaved() {
+    return this.rows.filter((row) => !row.saved);
+  },
+
+  unmerged() {
+    const unmergedIn = ([video, rows]) => {
+      const merged = new Set(this.clipOfVideo.get(video).merged);
+      return rows.filter((row) => !merged.has(row.given));
+    };
+    return [...this.byVideo].flatMap(unmergedIn);
+  },
+
+  markSaved(rows) {
+    const videos = new Set(rows.map((row) => row.video));
+    for (const { key } of this.shelved().filter((one) => isMine(one) && videos.has(one.video))) {
+      shelf.set(key, shelf.get(key).map((row) => ({ ...row, saved: true })));
     }
-    if (!last) return null;
-    const clip = openClip?.video === last.video ? openClip : this.clipOfVideo.get(last.video);
-    const [row] = last.rows;
-    if (row.saved) this.give(clip, last.rows.map((one) => ({ ...verdictOn(one, "undo"), undoes: one.given })));
-    else this.changeOwn(clip.video, (own) => own.filter((one) => one.given !== row.given));
-    return { clip, row };
-  },
-
-  canUndo() {
-    return [...this.own.values()].some((own) => notTakenBack(own).length);
-  },
-
-  unsavedCount() {
-    return unsavedActions([...this.own.values()].flat());
-  },
-
-  unmergedCount() {
-    const rows = [...this.own].flatMap(([video, own]) => unmerged(own, this.clipOfVideo.get(video)));
-    return new Set(rows.map((row) => row.given)).size;
-  },
-
-  markSaved() {
-    for (const video of this.own.keys()) this.changeOwn(video, (own) => own.map((row) => ({ ...row, saved: true })));
-  },
-
-  knownReviewers() {
-    const rows = [...this.shelved(), ...this.clips.flatMap((clip) => clip.merged)];
-    return [...new Set(rows.map((row) => row.reviewer))].filter(Boolean).sort();
+    this.load();
   },
 
   othersWithUnsavedWork() {
-    const others = this.shelved().filter(({ reviewer }) => reviewer !== this.reviewer);
-    return [...new Set(others.filter(({ key }) => unsavedActions(shelf.get(key) ?? [])).map((one) => one.reviewer))];
+    const others = this.shelved().filter((one) => !isMine(one) && this.clipOf(one));
+    const unsaved = others.flatMap(({ key }) => shelf.get(key) ?? []).filter((row) => !row.saved);
+    return [...new Set(unsaved.map((row) => row.reviewer))];
   },
 };
 
-function unmerged(rows, clip) {
-  const rowKey = (row) => `${row.given} ${keyOf(row)} ${row.reviewer}`;
-  const merged = new Set(clip.merged.map(rowKey));
-  return rows.filter((row) => !merged.has(rowKey(row)));
+function byTime(one, other) {
+  return one.given - other.given;
 }
 
-function unsavedActions(rows) {
-  return new Set(rows.filter((row) => !row.saved).map((row) => row.given)).size;
+function actionCount(rows) {
+  return new Set(rows.map((row) => row.given)).size;
+}
+
+// The rows, less each undo that names a row, and that row.
+function notTakenBack(rows) {
+  const undone = new Set(rows.filter((row) => row.undoes !== null).map((row) => rowName(row, row.undoes)));
+  return rows.filter((row) => row.undoes === null && !undone.has(rowName(row)));
 }
 
 // A verdict that changes nothing about its subject.
 function verdictOn({ kind, start, end }, action) {
   const outcome = { newKind: kind, newStart: start, newEnd: end, direction: "", zone: "" };
-  return { action, kind, start, end, ...outcome, final: false, undoes: null };
+  return { action, kind, start, end, ...outcome, final: 0, undoes: null };
+}
+
+function fileName(opening) {
+  return `${opening}-${logbook.reviewer.replace(/[^\p{L}\p{N}]+/gu, "-")}.csv`;
+}
+
+function addressText() {
+  return location.protocol === "file:" ? "with the page opened from disk" : `at ${location.host}`;
+}
+
+// Merging a row twice changes nothing, so each file holds them all.
+function saveCorrections(rows, name) {
+  if (!rows.length) return notify(`This browser holds no verdicts that you gave ${addressText()}.`);
+  download(name, [FILE_COLUMNS, ...rows.map(cellsOf).map((cells) => FILE_COLUMNS.map((column) => cells[column]))]);
+  logbook.markSaved(rows);
+  const held = `${countText(actionCount(rows), "verdict")} given ${addressText()}`;
+  notify(`Check that your browser has saved ${name}, with ${held}. Then: gpuface events DIR --corrections ${name}`);
+}
+
+function cellsOf(row) {
+  const said = [row.action, row.kind, row.start, row.end, row.newKind, row.newStart, row.newEnd];
+  const seal = crc32([...said, row.direction, row.zone, Number(row.final), row.undoes ?? 0].join());
+  return {
+    clip: logbook.clipOf(row)?.name ?? row.clip ?? row.video,
+    action: row.action,
+    kind: row.kind,
+    start_s: secondsCell(row.start),
+    end_s: secondsCell(row.end),
+    new_kind: row.action === "relabel" ? row.newKind : "",
+    direction: row.direction,
+    zone: row.zone,
+    new_start_s: row.newStart === row.start ? "" : secondsCell(row.newStart),
+    new_end_s: row.newEnd === row.end ? "" : secondsCell(row.newEnd),
+    reviewer: row.reviewer,
+    given_at: new Date(row.given).toISOString(),
+    final: row.final > 1 ? row.final : row.final ? "true" : "",
+    undoes: row.undoes === null ? "" : `v${row.undoes}`,
+    video: row.video,
+    id: [`v${row.given}`, row.kind, row.start, row.end, seal, row.reviewer].join("-"),
+    format_version: 3,
+  };
+}
+
+// As zlib's, in eight hexadecimal digits.
+function crc32(text) {
+  let crc = -1;
+  for (const byte of new TextEncoder().encode(text)) {
+    crc ^= byte;
+    for (let bit = 0; bit < 8; bit++) crc = (crc >>> 1) ^ (crc & 1 ? 0xedb88320 : 0);
+  }
+  return (~crc >>> 0).toString(16).padStart(8, "0");
+}
+
+// Verdicts that the page of release 0.1 left unsaved in this browser. They name no video, so they are not shown.
+function version1Verdicts() {
+  return (shelf.get(overview.version1Key) ?? []).filter((row) => row.unsaved);
+}
+
+function saveVersion1Verdicts() {
+  const header = ["clip", "action", "kind", "start_s", "end_s", "new_kind", "direction"];
+  const cells = (row) => [row.clip, row.action, row.kind, row.start, row.end, row.newKind, row.direction];
+  download("corrections-earlier.csv", [header, ...version1Verdicts().map(cells)]);
 }

@@ -4,34 +4,72 @@
 const SEEK_OFFSET = 5; // into the frame, so that rounding cannot give the one before
 const MAX_SEEK_ERROR = 50;
 const MAX_DOWNLOAD_BYTES = 1 << 30;
-const CANNOT_PLAY = "This browser cannot play the video. Run gpuface overlay, then gpuface review.";
-const OPEN_FROM_DISK = "Open review/index.html from disk instead.";
+const MAX_MAGNIFICATION = 8;
+const OPEN_FROM_DISK = "Open index.html from disk instead.";
+
+// When each frame begins and ends in the clip, and when the video shows it, which differs in an excerpt.
+class FrameClock {
+  constructor(data) {
+    this.starts = unpack(data.starts, Uint32Array);
+    this.ends = unpack(data.ends, Uint32Array);
+    this.shown = data.shown ? unpack(data.shown, Uint32Array) : this.starts;
+    this.length = this.starts.length;
+    this.whole = { start: this.starts[0], end: this.ends.at(-1) };
+  }
+
+  middle(frame) {
+    return (this.starts[frame] + this.ends[frame]) / 2;
+  }
+
+  frameAt(time, starts = this.starts) {
+    return Math.max(firstPlace(this.length, (frame) => starts[frame] > time) - 1, 0);
+  }
+
+  // The frames whose middles lie in the span, or the next frame if none does.
+  frames({ start, end }) {
+    const from = (time) => firstPlace(this.length, (frame) => this.middle(frame) >= time);
+    const first = Math.min(from(start), this.length - 1);
+    return this.span(first, Math.max(from(end) - 1, first));
+  }
+
+  span(first, last) {
+    const start = this.starts[first];
+    return { first, last, start, end: Math.max(this.ends[last], start + 1) };
+  }
+}
 
 const player = {
   video: $("video"),
   clock: null, // null until the clip's data is loaded
   frame: 0,
+  isPlaying: false,
   stopAt: Infinity,
+  magnification: 1,
   loading: new AbortController(),
   onFrame: () => {},
 
   start(onFrame) {
     this.onFrame = onFrame;
     this.video.onplay = () => this.follow();
-    this.video.onended = () => this.seek(Infinity);
+    this.video.onended = () => this.playedTo(this.clock.length - 1);
     this.video.onloadedmetadata = () => this.seek(this.frame);
     this.video.onseeking = () => this.video.classList.add("behind");
     this.video.onseeked = () => this.checkSeek();
-    this.video.onerror = () => this.cover(CANNOT_PLAY);
+    this.video.onerror = () => {
+      const copied = "If this folder was copied, make one that holds its video: gpuface review DIR -o FOLDER";
+      this.cover(`${this.url.split("?")[0]} is missing or cannot be played. ${copied}`);
+    };
+    $("picture").onwheel = (wheel) => this.magnify(wheel);
   },
 
-  async open(clip) {
+  async open({ picture }) {
     this.close();
-    $("picture-note").textContent = clip.pictureUrl ? clip.pictureNote : "";
-    if (!clip.pictureUrl) return this.cover(clip.pictureNote);
+    this.url = picture.url;
+    $("picture-note").textContent = picture.url ? (picture.note ?? "") : "";
+    if (!picture.url) return this.cover(picture.note);
     const { signal } = this.loading;
     try {
-      const url = location.protocol === "file:" ? clip.pictureUrl : await seekableUrl(clip.pictureUrl, signal);
+      const url = location.protocol === "file:" ? picture.url : await seekableUrl(picture.url, signal);
       if (!signal.aborted) this.video.src = url;
     } catch (error) {
       if (!signal.aborted) this.cover(error.message);
@@ -45,7 +83,8 @@ const player = {
     this.video.removeAttribute("src");
     this.video.load();
     this.video.classList.add("behind");
-    Object.assign(this, { clock: null, frame: 0 });
+    this.video.style.scale = this.magnification = 1;
+    Object.assign(this, { clock: null, frame: 0, isPlaying: false });
     this.cover("");
   },
 
@@ -55,8 +94,22 @@ const player = {
     if (this.clock) this.onFrame();
   },
 
+  // The wheel enlarges the picture around the point at which it is first turned.
+  magnify(wheel) {
+    wheel.preventDefault();
+    const { left, top } = $("picture").getBoundingClientRect();
+    if (this.magnification === 1) this.video.style.transformOrigin = `${wheel.x - left}px ${wheel.y - top}px`;
+    const wanted = this.magnification * (wheel.deltaY < 0 ? 1.25 : 0.8);
+    this.video.style.scale = this.magnification = Math.max(1, Math.min(wanted, MAX_MAGNIFICATION));
+  },
+
   canPlay() {
     return Boolean(this.clock) && !this.video.hidden;
+  },
+
+  // Whether it is playing, and not just replaying the selection.
+  playsOn() {
+    return this.isPlaying && this.stopAt === Infinity;
   },
 
   time() {
@@ -64,12 +117,13 @@ const player = {
   },
 
   seekTime() {
-    return Math.min(this.time() + SEEK_OFFSET, this.clock.middle(this.frame));
+    return this.clock.shown[this.frame] + Math.min(SEEK_OFFSET, this.clock.middle(this.frame) - this.time());
   },
 
   seek(frame) {
     if (!this.clock) return;
     this.frame = Math.max(0, Math.min(frame, this.clock.length - 1));
+    this.isPlaying = false;
     this.video.pause();
     if (this.video.readyState) this.video.currentTime = this.seekTime() / 1000;
     this.onFrame();
@@ -82,29 +136,33 @@ const player = {
     this.cover(missed ? "The browser cannot seek to this frame of the video." : "");
   },
 
-  // By at least a frame, also where frames are further apart than that.
+  // Moves by at least a frame, also where frames are further apart than that.
   skip(time) {
     const frame = this.clock.frameAt(this.time() + time);
     this.seek(frame === this.frame ? frame + Math.sign(time) : frame);
   },
 
   play(stopAt = Infinity) {
-    this.stopAt = stopAt;
+    if (this.frame === this.clock.length - 1) this.seek(0);
+    Object.assign(this, { stopAt, isPlaying: true });
     this.video.play().catch(() => {}); // a seek may interrupt it
   },
 
   toggle() {
-    if (this.video.paused) this.play();
-    else this.seek(this.frame);
+    if (this.isPlaying) this.seek(this.frame);
+    else this.play();
   },
 
   follow() {
     if (!this.clock || this.video.paused) return;
-    const time = 1000 * this.video.currentTime;
-    this.frame = this.clock.frameAt(time);
-    if (time >= this.stopAt) return this.seek(this.frame);
-    this.onFrame();
+    this.playedTo(this.clock.frameAt(1000 * this.video.currentTime, this.clock.shown));
     requestAnimationFrame(() => this.follow());
+  },
+
+  playedTo(frame) {
+    this.frame = frame;
+    this.onFrame();
+    if (this.time() >= this.stopAt || this.video.ended) this.seek(frame);
   },
 };
 

@@ -2,10 +2,10 @@
 // All of it is kept in the address, so a reload comes back to it.
 "use strict";
 
-const TABS = ["events", "doubtful", "audit", "disagreements"];
-const NEAR = 2000; // a click on the timelines further than this from the selection drops it
+const TABS = { events: "Events", doubtful: "Doubtful", disagreements: "Disagreements" };
+const NEAR = 2000; // the selection is dropped when the frame on screen is further from it than this
 
-// Each clip's data file calls this.
+// Each clip's script calls this.
 function clipLoaded(data) {
   if (data.id === view.clip?.id) view.loaded(data);
 }
@@ -14,26 +14,25 @@ const view = {
   clip: null,
   data: null, // of the clip; null while it loads, so that nothing unseen is judged
   clock: null,
-  found: [], // the clip's events before any verdict
-  events: [], // and after them all
-  eventByKey: new Map(),
-  entries: [], // of the list
+  items: [], // of the clip
+  itemByKey: new Map(),
+  unseenSpans: [], // the items whose tracking stands rejected
+  entries: [], // the items of the list
   tab: "events",
   allClips: false,
-  places: {}, // by tab: the entry that the reviewer has come to
-  selected: null, // the subject that keys and buttons act on; it can be an event beside the queue
+  places: {}, // by tab: the { clip, key } of the entry that the reviewer has come to
+  selected: null, // the key of the item that keys and buttons act on; it can be an event beside the queue
   marks: null, // { first, last } frames of a span to add; either may be null
-  finished: false, // the last verdict was on the list's last entry
+  finished: false, // no entry after the last verdict is open
 
   fromAddress() {
     const address = new URLSearchParams(location.hash.slice(1));
     const clip = clipById.get(address.get("clip"));
     if (!clip?.viewable) return this.close();
-    this.tab = TABS.includes(address.get("tab")) ? address.get("tab") : "events";
+    this.tab = Object.hasOwn(TABS, address.get("tab")) ? address.get("tab") : "events";
     this.allClips = address.has("all");
-    const place = subjectOfKey(address.get("place"));
-    this.places = { [this.tab]: place && { ...place, clip: clipById.get(address.get("in")) } };
-    this.show(clip, subjectOfKey(address.get("selected")));
+    this.places = { [this.tab]: { clip: clipById.get(address.get("in")), key: address.get("place") } };
+    this.show(clip, address.get("selected"));
   },
 
   toAddress() {
@@ -41,10 +40,10 @@ const view = {
     const place = this.places[this.tab];
     if (this.allClips) address.set("all", "1");
     if (place?.clip) {
-      address.set("place", keyOf(place));
+      address.set("place", place.key);
       address.set("in", place.clip.id);
     }
-    if (this.selected) address.set("selected", keyOf(this.selected));
+    if (this.selected) address.set("selected", this.selected);
     if (location.hash !== `#${address}`) history.replaceState(null, "", `#${address}`);
   },
 
@@ -55,110 +54,91 @@ const view = {
   },
 
   openQueue(tab) {
-    const entries = queues.ofAllClips(tab);
-    const entry = entries.find((one) => !isDone(logbook.rulingOn(one.clip, one), tab)) ?? entries[0];
+    const entries = queueOfAllClips(tab);
+    const entry = entries.find((item) => item.isOpen(tab)) ?? entries[0];
     history.pushState(null, "", `#clip=${entry.clip.id}`);
-    Object.assign(this, { tab, allClips: true, places: {} });
-    this.goTo(entry);
+    Object.assign(this, { tab, allClips: true, places: { [tab]: entry } });
+    this.show(entry.clip, entry.key);
   },
 
-  show(clip, subject) {
-    Object.assign(this, { selected: subject && subjectOf(subject), marks: null, finished: false });
+  show(clip, key) {
+    Object.assign(this, { selected: key, marks: null, finished: false });
     if (clip !== this.clip) {
-      Object.assign(this, { clip, data: null, events: [] });
+      Object.assign(this, { clip, data: null });
       player.open(clip);
       loadScript(`clips/${clip.id}.js`, () => player.cover("This clip's data is missing. Run gpuface review again."));
     }
+    this.update();
     if (this.data) this.seekToSelection();
     render();
   },
 
   loaded(data) {
     this.data = data;
-    this.clock = new FrameClock(data);
-    player.clock = this.clock;
-    this.found = foundEvents(data, this.clock);
+    player.clock = this.clock = new FrameClock(data);
+    coding.reached = 0;
     timelines.open(data.lanes);
-    this.update();
     this.show(this.clip, this.selected);
   },
 
-  // After any change of verdicts.
+  // Makes the items again, after any change of verdicts.
   update() {
-    if (this.data) this.events = correctEvents(logbook.rulingsOf(this.clip).all, this.found, this.clock);
-    this.eventByKey = new Map();
-    // A standing event comes before a gone one that the same subject leads to.
-    for (const event of [...this.events.filter((one) => !one.gone), ...this.events.filter((one) => one.gone)]) {
-      for (const key of event.keys) if (!this.eventByKey.has(key)) this.eventByKey.set(key, event);
-    }
+    this.items = this.data ? itemsOf(this.clip, this.data.items) : [];
+    this.itemByKey = new Map(this.items.map((item) => [item.key, item]));
+    this.unseenSpans = this.items.filter((item) => isStretch(item) && item.verdict?.action === "reject");
     this.entries = this.listEntries();
   },
 
   listEntries() {
-    const { clip, tab } = this;
-    if (tab !== "events" && this.allClips) return queues.ofAllClips(tab);
-    if (!this.data) return [];
-    if (tab === "disagreements") return disagreementsIn(clip);
-    if (tab !== "events") return this.data[tab].map((entry) => ({ ...entry, clip }));
-    const events = this.events.map((event) => ({ ...event.parts[0].subject, clip, event, at: event.start }));
-    const unseen = this.unseenSpans().map((span) => ({ ...subjectOf(span), clip, at: span.start }));
-    return [...unseen, ...events].sort((one, other) => one.at - other.at);
+    const { items, tab } = this;
+    if (tab === "events") return items.filter((item) => !isStretch(item) || item.verdict?.action === "reject");
+    if (this.allClips) return queueOfAllClips(tab);
+    if (tab === "disagreements") return items.filter((item) => item.data.rivals);
+    return items.filter((item) => item.data.doubt).sort((one, other) => other.data.doubt - one.data.doubt);
   },
 
-  unseenSpans() {
-    return logbook.rulingsOf(this.clip).all.filter(rejectsTracking).map((ruling) => ruling.verdict);
-  },
-
-  // What an entry is now: the event that it leads to, where the clip is open, or else its subject with its ruling.
-  itemOf(entry) {
-    if (entry.event) return entry.event;
-    const event = entry.clip === this.clip && this.eventByKey.get(keyOf(entry));
-    return event || { ...entry, parts: [{ subject: subjectOf(entry), ruling: logbook.rulingOn(entry.clip, entry) }] };
+  events() {
+    return this.items.filter((item) => !isStretch(item));
   },
 
   selection() {
-    if (!this.data || !this.selected) return null;
-    if (!isStretch(this.selected)) return this.eventByKey.get(keyOf(this.selected)) ?? null;
-    const doubtful = this.data.doubtful.find((entry) => keyOf(entry) === keyOf(this.selected));
-    return this.itemOf({ ...this.selected, clip: this.clip, reason: doubtful?.reason });
+    return this.itemByKey.get(this.selected) ?? null;
   },
 
-  // The ruling that the list shows for an entry.
-  rulingOf(entry) {
-    const own = this.tab === "disagreements" && logbook.rulingOn(entry.clip, entry);
-    return own || (this.itemOf(entry).parts.find((part) => part.ruling)?.ruling ?? null);
-  },
-
-  // Where a clip's subject is in the list; -1 if it is not.
-  indexOf(clip, subject) {
-    const exact = this.entries.findIndex((entry) => entry.clip === clip && keyOf(entry) === keyOf(subject));
-    const event = clip === this.clip && this.eventByKey.get(keyOf(subject));
-    return exact >= 0 || !event ? exact : this.entries.findIndex((entry) => this.itemOf(entry) === event);
-  },
-
-  placeIndex() {
-    const place = this.places[this.tab];
-    return place ? this.indexOf(place.clip, place) : -1;
+  // Where a { clip, key } is in the list; -1 if it is not.
+  indexOf(place) {
+    return this.entries.findIndex((entry) => entry.clip === place?.clip && entry.key === place.key);
   },
 
   selectedIndex() {
-    return this.selected ? this.indexOf(this.clip, this.selected) : -1;
+    return this.indexOf({ clip: this.clip, key: this.selected });
   },
 
-  goTo(entry) {
-    this.places[this.tab] = entry;
-    this.show(entry.clip, entry);
+  // A queue keeps the reviewer's place. In the list of events it is the selection, or else the last event begun.
+  placeIndex() {
+    if (this.tab !== "events") return this.indexOf(this.places[this.tab]);
+    if (this.selection() && this.selectedIndex() >= 0) return this.selectedIndex();
+    return firstPlace(this.entries.length, (place) => this.entries[place].start > player.time()) - 1;
   },
 
-  // From the timelines. A queue keeps its place.
-  select(subject) {
-    Object.assign(this, { selected: subject && subjectOf(subject), finished: false });
+  goTo({ clip, key }) {
+    if (this.indexOf({ clip, key }) >= 0) this.places[this.tab] = { clip, key };
+    this.show(clip, key);
+  },
+
+  // Selects an item of this clip, and brings the picture to it if it is elsewhere. A queue keeps its place.
+  select(key) {
+    Object.assign(this, { selected: key, marks: null, finished: false });
+    this.update();
+    if (this.hasLeftSelection()) this.seekToSelection();
     render();
   },
 
-  dropSelectionFarFrom(time) {
+  // Keys must act on what is on screen, so playing on past the selection leaves it at once.
+  hasLeftSelection() {
     const item = this.selection();
-    if (item && (time < item.start - NEAR || time > item.end + NEAR)) this.select(null);
+    const reach = player.playsOn() ? 0 : NEAR;
+    return Boolean(item) && (player.time() < item.start - NEAR || player.time() >= item.end + reach);
   },
 
   showTab(tab) {
@@ -166,46 +146,43 @@ const view = {
     render();
   },
 
+  // Goes to the next or previous entry. After a look at something else, the place itself comes first.
   step(by) {
-    const entry = this.entries[this.tab === "events" ? this.nextEventIndex(by) : this.nextQueueIndex(by)];
-    if (entry) this.goTo(entry);
-    return Boolean(entry);
-  },
-
-  nextEventIndex(by) {
-    if (this.selectedIndex() >= 0) return this.selectedIndex() + by;
-    const time = player.time();
-    if (by < 0) return this.entries.findLastIndex((entry) => entry.at <= time);
-    return this.entries.findIndex((entry) => this.itemOf(entry).end > time);
-  },
-
-  nextQueueIndex(by) {
-    const isOpen = (entry) => !isDone(this.rulingOf(entry), this.tab);
     const place = this.placeIndex();
-    if (place < 0) return Math.max(this.entries.findIndex(isOpen), 0);
-    // After a look at something else, the place itself comes next, unless it is dealt with.
-    const strayed = this.selectedIndex() !== place;
-    return strayed && (by < 0 || isOpen(this.entries[place])) ? place : place + by;
+    const strayed = place >= 0 && place !== this.selectedIndex();
+    const isPending = (item) => (this.tab === "events" ? item.end > player.time() : item.isOpen(this.tab));
+    const firstOpen = this.entries.findIndex((item) => item.isOpen(this.tab));
+    let next = strayed && (by < 0 || isPending(this.entries[place])) ? place : place + by;
+    if (by > 0 && firstOpen >= 0 && (this.finished || (place < 0 && this.tab !== "events"))) next = firstOpen;
+    if (this.entries[next]) this.goTo(this.entries[next]);
   },
 
-  // After a verdict. At the end nothing stays selected, so that one key too many judges nothing.
+  // After a verdict, goes to the next entry that has none. At the end nothing stays selected, so that one key too
+  // many judges nothing.
   goOn() {
     this.update();
-    if (!this.step(1)) Object.assign(this, { selected: null, finished: true });
+    const next = this.entries.slice(Math.max(this.placeIndex(), 0)).find((item) => item.isOpen(this.tab));
+    if (next) this.goTo(next);
+    else Object.assign(this, { selected: null, finished: true });
   },
 
   seekToSelection() {
-    const span = this.selection() ?? this.selected;
-    if (!span) return player.seek(player.frame);
+    const item = this.selection();
+    if (!item) return player.seek(player.frame);
     // The middle of an event shows it best; a stretch is watched from its start.
-    const { first, last } = this.clock.frames(span);
-    player.seek(isStretch(span) ? first : (first + last) >> 1);
+    const { first, last } = this.clock.frames(item);
+    player.seek(isStretch(item) ? first : (first + last) >> 1);
   },
 
   mark(edge) {
     const marks = { first: null, last: null, ...this.marks, [edge]: player.frame };
     const crossed = marks.first !== null && marks.last !== null && marks.first > marks.last;
-    this.marks = crossed ? { first: null, last: null, [edge]: player.frame } : marks;
+    this.setMarks(crossed ? { first: null, last: null, [edge]: player.frame } : marks);
+  },
+
+  // There are marks or a selection, but never both.
+  setMarks(marks) {
+    Object.assign(this, { marks, selected: null, finished: false });
   },
 
   markedSpan() {
@@ -214,7 +191,9 @@ const view = {
   },
 };
 
-function subjectOfKey(key) {
-  const match = /^(\w+):(\d+):(\d+)$/.exec(key ?? "");
-  return match && { kind: match[1], start: Number(match[2]), end: Number(match[3]) };
+// Settled disagreements stay until the next merge, so that a final word does not move the rest of the queue.
+function queueOfAllClips(tab) {
+  if (tab === "doubtful") return overview.doubtful.map((data) => new Item(clipById.get(data.clipId), data));
+  const inOrder = (clip) => (clip.disputed ?? []).toSorted((one, other) => one.start - other.start);
+  return overview.clips.flatMap((clip) => inOrder(clip).map((data) => new Item(clip, data)));
 }
