@@ -1,23 +1,24 @@
 """Output folders as `gpuface run` leaves them, holding made-up trips."""
 
+import os
 import pickle
-import time
 import zlib
+from contextlib import suppress
 from fractions import Fraction
+from unittest import mock
 
 import av
 import numpy as np
 from typer.testing import CliRunner
 
+from gpuface.batch.findings import draft_results
 from gpuface.cli import app
 from gpuface.core.config import load_config, provenance
-from gpuface.store import layout
-from gpuface.store.findings import draft_findings
+from gpuface.store.clip import read_clips
+from gpuface.store.clip_files import names_in, set_aside_for
+from gpuface.store.identity import VideoIdentity, stamp_of
 from gpuface.store.ledger import Ledger
-from gpuface.store.recipe import Drafted, Recipe, TableFacts, VideoIdentity
-from gpuface.store.stamps import Stamp, stamp_of
-from gpuface.store.summary import write_summary
-from gpuface.store.tables import write_table
+from gpuface.store.recipe import Recipe
 
 WIDTH, HEIGHT = 160, 120
 MARKUP = "=<img src=x onerror=alert(1)> \"a\" & 'b', ü #1 100%.mp4"
@@ -41,24 +42,33 @@ def write_video(path, times, codec="libx264", title=""):
         container.mux(stream.encode())
 
 
-def store(folder, name, columns, codec=None, table=".frames.parquet", view=None, settings=None):
-    """With a `codec`, the clip's video exists too. No two names or tables share a content id."""
+def store(folder, name, columns, codec=None, table=".frames.parquet", view=None, settings=None, info=None):
+    """The columns are stored unrounded. With a `codec`, the clip's video stays too. No two share a content id."""
     path, config = folder.parent / "videos" / name, load_config()
     config = config.model_copy(update={"events": settings or config.events})
     crc = zlib.crc32(pickle.dumps((name, {key: values.tobytes() for key, values in columns.items()})))
     if codec:
         write_video(path, columns["time_s"], codec, title=f"{crc:08x}")
-    stamp = stamp_of(path) if codec else Stamp(len(columns["time_s"]) + 1, time.time_ns(), crc)
-    recipe = Recipe(config.model_dump(mode="json"), frozenset(), "made-up", None, table)
-    ledger = Ledger(folder, recipe, [], ())
-    claim = ledger.claim(VideoIdentity(str(path), (name,), 0, stamp))
-    write_table(claim.draft.path(table), columns, provenance(config, "made-up"))
-    draft_findings(claim.draft, columns, claim.settings, claim.work.corrections)
-    info = {"width": WIDTH, "height": HEIGHT, "fps": 15.0, "view": view or {"turn": 0}}
-    facts = TableFacts(len(columns["time_s"]), float(np.mean(columns["head_source"] > 0)), None, info)
-    ledger.finish(claim, Drafted(claim.draft.checksums([*layout.table_files(table), *layout.FINDINGS]), facts))
-    write_summary(folder)
+    else:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"{crc:08x}")
+    ledger = Ledger(folder, Recipe(config.model_dump(mode="json"), frozenset(), "made-up", None, table), "", ())
+    claim = ledger.claim(VideoIdentity(str(path), (name,), 0, stamp_of(path)))
+    video = {"width": WIDTH, "height": HEIGHT, "fps": 15.0, "view": view or {"turn": 0}} | (info or {})
+    with mock.patch("gpuface.batch.findings.rounded", lambda chunk: chunk):
+        drafted = draft_results(claim.job, table, [columns], provenance(config, "made-up") | {"video": video}, None)
+    ledger.finish(claim, drafted)
+    ledger.write_summary()
+    if not codec:
+        path.unlink()
+        with suppress(OSError):
+            os.removedirs(path.parent)
     return folder / name
+
+
+def all_results(folder):
+    """The clips that have results, and the results that are set aside."""
+    return [clip for clip in read_clips(folder, [*names_in(folder), *set_aside_for(folder)]) if clip.has_results]
 
 
 def gpuface(*arguments, status=0):

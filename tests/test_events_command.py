@@ -10,6 +10,7 @@ from batch_support import contents
 from stored_trips import gpuface, store
 from trips import Trip, eventful_trip
 
+from gpuface.batch.findings import findings_of, states_and_events
 from gpuface.core.errors import GpufaceError
 from gpuface.core.event_settings import EventSettings
 from gpuface.store.folder import ResultFolder
@@ -34,8 +35,8 @@ def test_the_stored_findings_are_those_found(out):
     table = pd.read_csv(out / "car/trip.mp4.events.csv")
     assert " ".join(table) == "kind start_frame end_frame start_s end_s direction confidence corrected zone"
     assert (table.end_s * 15 - 1).tolist() == pytest.approx(table.end_frame.tolist(), abs=0.01)
-    states, events = clip(out).states_and_events()
-    found = clip(out).find()
+    states, events = states_and_events(clip(out))
+    found = findings_of(clip(out))
     assert events == found.events
     pd.testing.assert_frame_equal(pd.DataFrame(states.to_columns()), pd.DataFrame(found.states.to_columns()))
 
@@ -114,7 +115,7 @@ def test_another_output_is_a_result_folder_and_the_first_stays_as_it_was(out):
 def test_events_edited_by_hand_are_kept_but_not_used(out):
     found = clip(out).events()
     Path(out, "car/trip.mp4.events.csv").write_text("my notes")
-    assert clip(out).states_and_events()[1] == found
+    assert states_and_events(clip(out))[1] == found
     gpuface("events", out)
     assert Path(out, "car/trip.mp4.events.kept1.csv").read_text() == "my notes"
     assert clip(out).events() == found

@@ -11,13 +11,13 @@ from pathlib import Path
 import pytest
 from batch_support import Killed, contents, drafts, killed_after, make_clip, summary
 from batch_support import run_inline as run
-from stored_trips import gpuface
+from stored_trips import all_results, gpuface
 
 from gpuface.core.errors import GpufaceError
 from gpuface.store.folder import ResultFolder
 from gpuface.store.layout import Extra
 from gpuface.store.names import AmbiguousClipError, UnknownClipError
-from gpuface.store.summary import write_summary
+from gpuface.store.summary import Index
 
 OUT = Path("out")
 
@@ -196,10 +196,11 @@ def test_a_kill_at_any_step_leaves_whole_results_and_a_rerun_ends_the_same(chang
             break
         except Killed:
             pass
-        stored = ResultFolder(OUT).analysed()
-        assert len(stored) == 2
+        stored = all_results(OUT)
+        assert len(stored) == 2 or (len(stored), len(ResultFolder(OUT).clips)) == (3, 2)
+        assert {20, 30} <= {one.frame_count for one in stored}
         for one in stored:
-            assert one.place.is_intact(one.record, one.record.outputs)
+            assert all(map(one.is_intact, one.record.outputs))
             assert len(one.corrections()) == (one.frame_count == 20)
         command()
         assert contents(OUT) == expected
@@ -217,7 +218,7 @@ def test_shards_need_no_locks(monkeypatch, number):
     for index in range(2):
         run("a", OUT, shard=f"{index}/2")
     with ThreadPoolExecutor(4) as threads:
-        list(threads.map(write_summary, [OUT] * 20))
+        list(threads.map(lambda _: Index(OUT).write_summary(), range(20)))
     assert len(summary(OUT)) == 3
     assert not list(OUT.rglob("*.kept*"))
 

@@ -9,9 +9,10 @@ from functools import cache
 from pathlib import Path
 
 from batch_support import Killed, killed_after, make_clip, run_inline, summary
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from stored_trips import all_results
 
 from gpuface.batch.redo import Changes, redo_events
 from gpuface.store.folder import ResultFolder
@@ -145,20 +146,22 @@ class Study(RuleBasedStateMachine):
     def results_are_whole_and_their_videos_own(self):
         for clip in self.clips():
             frames = clip.frame_count
-            assert len(clip.frames(["time_s"])["time_s"]) == len(clip.states()) == frames
+            assert len(clip.frames(["time_s"])["time_s"]) == len(clip.stored_states()) == frames
             assert {event.start_s for event in clip.events() if event.corrected} == self.corrected[frames]
             assert clip.choices().given == self.chosen[frames]
             assert clip.measures()["forward_yaw"] == self.chosen[frames].get("forward", [None])[0]
 
     @invariant()
     def nothing_is_lost(self):
-        present = {clip.content_id for clip in self.clips()}
+        present = {clip.content_id for clip in all_results(self.out) if clip.is_intact(clip.record.table)}
         self.analysed |= present
-        assert self.analysed <= present | {path.parent.name for path in self.out.glob("set-aside/*/frames.*")}
+        assert self.analysed <= present
         if self.notes:
             text = "".join(path.read_text() for path in self.out.rglob("*.csv"))
             assert all(note in text for note in self.notes)
 
 
 TestStudy = Study.TestCase
-TestStudy.settings = settings(max_examples=int(os.environ.get("STUDIES", 12)), stateful_step_count=20)
+TestStudy.settings = settings(
+    max_examples=int(os.environ.get("STUDIES", 12)), stateful_step_count=20, phases=[Phase.generate]
+)

@@ -9,8 +9,7 @@ import pytest
 from batch_support import contents, run_inline, summary
 from stored_trips import gpuface
 
-from gpuface import load
-from gpuface.batch.run import run_batch
+from gpuface import load, run
 from gpuface.core.config import load_config
 from gpuface.store.folder import ResultFolder
 
@@ -67,7 +66,10 @@ def test_events_keep_corrections_thresholds_and_calibration(study):
     )
 
 
-def test_the_old_defaults_give_way_to_todays(study):
+def test_a_threshold_that_the_config_named_stays_until_another_config_is_given(study):
+    gpuface("events", "out")
+    assert ResultFolder("out").clip("trip").settings().yawn_s == 1.5
+    gpuface("events", "out", "--config", "default")
     assert ResultFolder("out").clip("trip").settings().yawn_s == load_config().events.yawn_s
 
 
@@ -78,7 +80,7 @@ def test_a_run_of_the_moved_archive_keeps_them_too(study):
 
 
 def test_the_config_and_the_pose_model_run(study):
-    assert run_batch("clips/car/trip.mp4", "new", "config.toml", device="cpu", pose_model="pose.safetensors").done == 1
+    assert run("clips/car/trip.mp4", "new", "config.toml", device="cpu", pose_model="pose.safetensors").done == 1
     frames = pd.read_parquet("new/trip.mp4.frames.parquet")
     stored = pd.read_parquet("out/car/trip.mp4.frames.parquet")
     assert (frames.yaw - stored.yaw).abs().median() < 3

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpuface.behaviour.events import Event
-from gpuface.behaviour.findings import Findings, find
+from gpuface.behaviour.findings import RULES, Findings, find
 from gpuface.behaviour.signals import NO_VIDEO, Video
 from gpuface.behaviour.states import States
 from gpuface.behaviour.verdicts import Correction
@@ -19,9 +19,9 @@ from gpuface.core.event_settings import EventSettings
 from gpuface.store import layout
 from gpuface.store.clip import StoredClip
 from gpuface.store.findings import read_signals, write_findings
+from gpuface.store.identity import content_id_of
 from gpuface.store.recipe import Drafted, Job, TableFacts
-from gpuface.store.stamps import content_id_of
-from gpuface.store.tables import read_provenance, write_chunks, write_table
+from gpuface.store.tables import read_provenance, rounded, write_chunks, write_table
 
 ACTIVITY_MODEL = "activity_model_hash"  # a key of the provenance's `video`
 
@@ -54,7 +54,7 @@ def states_and_events(clip: StoredClip) -> tuple[States, list[Event]]:
     """A pair that agrees: as stored, or found again if there are no states or the events were edited by hand."""
     if clip.is_intact(layout.EVENTS) and (states := clip.stored_states()):
         return states, clip.events()
-    _say_found_again(clip.folder)
+    _say_found_again(clip.files.folder)
     findings = findings_of(clip)
     return findings.states, findings.events
 
@@ -70,7 +70,7 @@ def draft_results(
             if EMBEDDING in chunk:
                 looked_at, embeddings = embeddings_by_row(chunk)
                 looks.append({"time_s": chunk["time_s"][looked_at], EMBEDDING: embeddings})
-            yield split_embeddings(chunk)[0]
+            yield rounded(split_embeddings(chunk)[0])
 
     table, info, embeddings = job.draft.path(suffix), provenance["video"], job.earlier_embeddings
     write_chunks(table, rows(), provenance)
@@ -94,7 +94,7 @@ def draft_results(
         arithmetic=provenance.get("arithmetic", ""),
     )
     written = [*layout.table_files(suffix), *layout.FINDINGS, *([layout.EMBEDDINGS] if looks else [])]
-    return Drafted(job.draft.checksums(written), facts)
+    return Drafted(job.draft.checksums(written), RULES, facts)
 
 
 def draft_findings_again(job: Job) -> Drafted:
@@ -102,7 +102,7 @@ def draft_findings_again(job: Job) -> Drafted:
     assert job.earlier_table
     signals = read_signals(job.earlier_table, job.earlier_embeddings)
     write_findings(job.draft, find_in(signals, job.settings, job.corrections, job.earlier_info), job.settings)
-    return Drafted(job.draft.checksums(layout.FINDINGS), None)
+    return Drafted(job.draft.checksums(layout.FINDINGS), RULES, None)
 
 
 @cache

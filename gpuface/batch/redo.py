@@ -1,77 +1,35 @@
 """`gpuface events`: events and measures again from stored frame tables, with clips calibrated alone or in pools."""
 
+import itertools
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from functools import partial
+from pathlib import Path
 
-from gpuface.batch.merging import disagreement_count, disagreement_rows, read_incoming
-from gpuface.behaviour.findings import Findings
-from gpuface.behaviour.pooling import CALIBRATED_SETTINGS, clip_evidence, pool
+from gpuface.batch.findings import find_in
+from gpuface.batch.merging import Incoming, disagreement_count, disagreement_rows, read_incoming
+from gpuface.behaviour.findings import RULES, Findings
+from gpuface.behaviour.pooling import CALIBRATED_SETTINGS, Evidence, clip_evidence, pool
 from gpuface.behaviour.verdicts import Correction
 from gpuface.core.errors import GpufaceError, printable
 from gpuface.core.event_settings import EventSettings
 from gpuface.core.files import checksum, link_or_copy
+from gpuface.sheets.sheet import read_sheet, write_rows
 from gpuface.store import layout
 from gpuface.store.choices import Choices, Values, checked
-from gpuface.store.clip import StoredClip
+from gpuface.store.clip import StoredClip, folder_choices, read_clips
+from gpuface.store.clip_files import ClipFiles, Draft, names_in
 from gpuface.store.corrections import combined, write_corrections
-from gpuface.store.findings import draft_findings, read_signals
+from gpuface.store.findings import read_signals, write_findings
 from gpuface.store.folder import ResultFolder
-from gpuface.store.place import Draft, Place
-from gpuface.store.progress import for_each, progress
+from gpuface.store.progress import on_all_cores
 from gpuface.store.status import Status
-from gpuface.store.summary import check_summary, write_folder_sheet, write_summary
+from gpuface.store.summary import Index, check_summary, is_as_written, write_folder_sheet
 
 log = logging.getLogger(__name__)
-
-
-def pooled_calibrations(
-    clips: Sequence[StoredClip],
-    level: int | None,
-    settings_of: Callable[[StoredClip], EventSettings],
-    corrections_of: Callable[[StoredClip], list[Correction]],
-) -> dict[str, Values]:
-    """By clip name. Clips are pooled if their first `level` folders are the same; with no level, all of them."""
-    calibrations: dict[str, Values] = {}
-    for folder, group in progress(list(_groups(clips, level).items()), "pooling"):
-        evidence, settings = {}, []
-        for clip in group:
-            with suppress(GpufaceError):  # its events fail in the same way, and say why
-                own = settings_of(clip)
-                evidence[clip.name] = clip_evidence(read_signals(clip.table), own, corrections_of(clip))
-                settings.append(own)
-        if not evidence:
-            continue
-        pooled = pool(evidence, _in_common(settings))
-        for name, reason in pooled.left_out.items():
-            log.warning("%s", printable(f"{name} is left out of the pool of {folder or 'the top folder'}: {reason}"))
-        calibrations |= {name: pooled.calibration for name in evidence if name not in pooled.left_out}
-    return calibrations
-
-
-def _groups(clips: Sequence[StoredClip], level: int | None) -> dict[str, list[StoredClip]]:
-    """By folder, without those that hold one clip."""
-    by_folder = defaultdict(list)
-    for clip in clips:
-        folders = PurePosixPath(clip.name).parent.parts
-        by_folder["/".join(folders[:level])].append(clip)
-    groups = {folder: group for folder, group in by_folder.items() if len(group) > 1}
-    if not groups and len(clips) > 1:
-        advice = "--pool 1 takes each top folder as one vehicle and driver, and --pool 0 all clips"
-        raise GpufaceError(f"nothing to pool: each clip, such as {clips[0].name!r}, is alone in its folder. {advice}")
-    for group in by_folder.values():
-        if len(group) == 1:
-            log.warning("%s is alone in its folder, and is not pooled", printable(group[0].name))
-    return groups
-
-
-def _in_common(settings: list[EventSettings]) -> EventSettings:
-    """A calibration that was given for some of the clips is not the others'."""
-    differing = [name for name in CALIBRATED_SETTINGS if len({getattr(one, name) for one in settings}) > 1]
-    return settings[0].model_copy(update=dict.fromkeys(differing))
 
 
 @dataclass(frozen=True)
@@ -82,20 +40,25 @@ class Changes:
     reset: bool = False  # first forget what was given and pooled before
     pool: bool = False
     pool_level: int | None = None
+    take_back: bool = False  # the corrections and settings of the videos that were at a clip's path before
 
     def applied_to(self, clip: StoredClip) -> Choices:
         earlier = Choices() if self.reset else clip.choices()
-        return Choices(earlier.given | self.given, {} if self.pool else earlier.pooled)
+        given = earlier.given | self.given
+        for predecessor in reversed(clip.predecessors()) if self.take_back else ():
+            given = predecessor.choices().given | given
+        return Choices(given, {} if self.pool else earlier.pooled)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Redone:
     results: ResultFolder  # the one that was written to
-    clips: int
-    failed: int
-    merged: int
+    names: list[str] | None  # of the clips that were redone; None for all
     left_out: int  # corrections of videos that are not in the folder
-    disagreements: int
+    clips: int = 0
+    failed: int = 0
+    merged: int = 0
+    disagreements: int = 0
 
 
 def redo_events(
@@ -107,110 +70,227 @@ def redo_events(
 ) -> Redone:
     """With an `output`, `folder` is only read, and `output` becomes a result folder of its own."""
     checked(changes.given)
-    results = ResultFolder(folder)
+    if changes.take_back and not names:
+        raise GpufaceError("--take-back needs --clip, as only you can tell that a new video is the same recording")
+    results = ResultFolder(folder, to_update=True)
     output = _checked_output(folder, output)
-    clips = results.analysed(names)
+    first = next(results.each(names))
     incoming = read_incoming(corrections, results)
-    copies = _unnamed_copies(results, clips, incoming.by_clip.keys() - {clip.name for clip in clips})
+    named = [clip.files.name for clip in results.each(names)] if names else None
+    corrected = [results.clip(name) for name in incoming.by_clip]
+    if changes.take_back:
+        corrected += [copy for clip in results.each(names) for copy in results.with_content(clip.content_id)]
+    copies = _unnamed_copies(corrected, results.each(names)) if named else set()
+    if corrections and not (named or output) and changes == Changes({}):
+        named = [clip.files.name for clip in corrected]  # a merge alone changes no other clip
 
-    def corrections_of(clip: StoredClip) -> list[Correction]:
-        return incoming.merge_into(clip).corrections
+    def clips(more: Iterable[str] = ()) -> Iterable[StoredClip]:
+        return results.each() if named is None else read_clips(folder, [*named, *more])
 
-    pooled: dict[str, Values] = {}
-    if changes.pool:
-        pooled = pooled_calibrations(
-            clips, changes.pool_level, lambda clip: changes.applied_to(clip).settings(clip.config), corrections_of
-        )
-    merged_by_video: dict[str, int] = {}
+    if "activities" in changes.given:
+        _embed_wordings(changes, clips())
+    pooled = _pooled_calibrations(folder, clips(), changes, incoming) if changes.pool else {}
+    _record_for_folders(results, changes, names, output, first.config)
+    reporting = {clip.content_id: clip.name for clip in reversed(corrected)}  # one clip speaks for a video's copies
+    taken_back = defaultdict(list)
+    for clip in clips() if changes.take_back else ():
+        taken_back[clip.content_id] += [row for earlier in clip.predecessors() for row in earlier.corrections()]
 
-    def redo(listed: StoredClip) -> None:
-        with listed.held() if output is None else nullcontext(listed) as clip:
-            choices = clip.choices() if listed in copies else changes.applied_to(clip)
-            if changes.pool and listed not in copies:
-                choices = replace(choices, pooled=pooled.get(clip.name, {}))
-            merge = incoming.merge_into(clip)
-            if output is None:
-                findings = _rewrite(clip, choices, merge.corrections, corrections_changed=bool(merge.added))
-            else:
-                findings = _write_elsewhere(clip, Place(output, clip.place.name), choices, merge.corrections)
-        if clip.content_id not in merged_by_video:
-            merged_by_video[clip.content_id] = merge.report(findings.unmatched)
+    def redo(listed: StoredClip) -> int | None:
+        """Return the number of corrections that were merged, or None if the clip fails."""
+        try:
+            with listed.held() if output is None else nullcontext(listed) as clip:
+                choices = clip.choices() if clip.files.name in copies else changes.applied_to(clip)
+                choices = replace(choices, pooled=pooled.get(clip.files.name, choices.pooled))
+                merge = incoming.merge_into(clip)
+                rows = [
+                    replace(row, clip=clip.name, video=clip.content_id) for row in taken_back.get(clip.content_id, [])
+                ]
+                record = replace(clip.record, set_aside=[]) if rows or output else clip.record
+                all_rows = combined(merge.corrections, rows)
+                if output is None:
+                    findings = _rewrite(clip, record, choices, all_rows, has_new_rows=bool(merge.added or rows))
+                else:
+                    findings = _write_elsewhere(clip, record, ClipFiles(output, clip.files.name), choices, all_rows)
+        except GpufaceError as error:
+            log.error("failed: %s: %s", printable(listed.name), printable(str(error)))
+            return None
+        return merge.report(findings.unmatched) if reporting.get(clip.content_id) == clip.name else 0
 
-    all_clips = clips if output else clips + copies
-    failed = for_each(all_clips, "events", redo)
-    write_summary(output or folder)
-    written = ResultFolder(output or folder)
-    disagreements = _write_disagreements(written, after_merge=bool(corrections))
-    return Redone(written, len(all_clips), failed, sum(merged_by_video.values()), incoming.left_out, disagreements)
+    outcomes = list(on_all_cores(redo, clips(() if output else sorted(copies)), "events"))
+    touched = None if named is None or output else [*named, *copies]
+    (Index(output) if output else results.index).write_summary(touched)
+    redone = Redone(ResultFolder(output or folder), touched, incoming.left_out, len(outcomes), outcomes.count(None))
+    redone.merged = sum(filter(None, outcomes))
+    redone.disagreements = _write_disagreements(redone.results, touched, after_merge=bool(corrections))
+    return redone
 
 
 def _checked_output(folder: Path, output: Path | None) -> Path | None:
-    """None for the folder itself."""
+    """Return None for the folder itself."""
     if output is None or output.resolve() == folder.resolve():
         check_summary(folder)
         return None
     if output.resolve().is_relative_to(folder.resolve()) or folder.resolve().is_relative_to(output.resolve()):
-        raise GpufaceError(
-            f"{output} and {folder} lie inside each other, so clips would count twice: choose another -o"
-        )
+        raise GpufaceError(f"{output} and {folder} lie inside each other: choose another -o")
     if output.exists() and not output.is_dir():
         raise GpufaceError(f"the output {output} is a file, but must be a folder")
     check_summary(output)
     return output
 
 
-def _unnamed_copies(results: ResultFolder, clips: list[StoredClip], corrected_too: set[str]) -> list[StoredClip]:
+def _unnamed_copies(corrected: list[StoredClip], named: Iterable[StoredClip]) -> set[str]:
     """Corrections go to all copies of a video, even those that --clip does not name."""
-    videos = {clip.content_id for clip in clips}
-    others = [results.clip(name) for name in sorted(corrected_too)]
-    for other in others:
-        if other.content_id not in videos:
-            raise GpufaceError(f"the corrections name {other.name!r}, which --clip leaves out")
-    return others
+    videos = {clip.files.name: clip.content_id for clip in named}
+    content_ids = set(videos.values())
+    for clip in corrected:
+        if clip.content_id not in content_ids:
+            raise GpufaceError(f"the corrections name {clip.name!r}, which --clip leaves out")
+    return {clip.files.name for clip in corrected} - videos.keys()
 
 
-def _rewrite(clip: StoredClip, choices: Choices, corrections: list[Correction], corrections_changed: bool) -> Findings:
-    draft = clip.place.new_draft()
-    findings = draft_findings(draft, read_signals(clip.table), choices.settings(clip.config), corrections)
-    if corrections_changed:
+def _embed_wordings(changes: Changes, clips: Iterable[StoredClip]) -> None:
+    """Do it before the workers start, so that one process alone loads the model's text side."""
+    from gpuface.activity.wordings import remember
+
+    if clip := next((clip for clip in clips if clip.embeddings), None):
+        remember(changes.applied_to(clip).settings(clip.config), clip.info["activity_model_hash"])
+    elif changes.given["activities"]:
+        log.warning("[activities] is not used, as no clip has embeddings: run with --activities first")
+
+
+def _record_for_folders(
+    results: ResultFolder, changes: Changes, names: Sequence[str], output: Path | None, config: Values
+) -> None:
+    """What is given for whole folders also holds for the clips that later runs add to them."""
+    chosen = folder_choices(results.path)
+    folders = [] if names else [""]
+    for name in names:
+        depth = len(Path(name.replace("\\", "/")).parts)
+        folders += {"/".join(below.split("/")[:depth]) + "/" for below in results.below(name)}
+    for folder in folders if changes.given or changes.reset else ():
+        chosen = chosen.with_given(folder, changes.given, changes.reset, config)
+    chosen.write(output or results.path)
+
+
+# Pooling.
+
+
+def _pooled_calibrations(
+    folder: Path, clips: Iterable[StoredClip], changes: Changes, incoming: Incoming
+) -> dict[str, Values]:
+    """By clip name. Clips are pooled if their first `pool_level` folders are the same; with no level, all of them."""
+
+    def evidence_of(clip: StoredClip) -> tuple[str, Evidence, EventSettings] | None:
+        with suppress(GpufaceError):  # its events fail in the same way, and say why
+            settings, rows = changes.applied_to(clip).settings(clip.config), incoming.merge_into(clip).corrections
+            return clip.files.name, clip_evidence(read_signals(clip.table), settings, rows, clip.info), settings
+        return None
+
+    pool_of = partial(_pool_of, level=changes.pool_level)
+    names = _in_pools([clip.files.name for clip in clips], pool_of)
+    found = filter(None, on_all_cores(evidence_of, read_clips(folder, names), "pooling"))
+    calibrations: dict[str, Values] = {}
+    for pool_name, group in itertools.groupby(found, lambda one: pool_of(one[0])):
+        members, evidence, settings = zip(*group, strict=True)
+        pooled = pool(dict(zip(members, evidence, strict=True)), _in_common(settings))
+        for name, reason in pooled.left_out.items():
+            log.warning("%s", printable(f"{name} is left out of the pool of {pool_name or 'the top folder'}: {reason}"))
+        calibrations |= {name: pooled.calibration for name in members if name not in pooled.left_out}
+    return calibrations
+
+
+def _pool_of(name: str, level: int | None) -> str:
+    return "/".join(name.split("/")[:-1][:level])
+
+
+def _in_pools(names: list[str], pool_of: Callable[[str], str]) -> list[str]:
+    """Order the names pool by pool, without those that are alone in theirs."""
+    pools = defaultdict(list)
+    for name in names:
+        pools[pool_of(name)].append(name)
+    if len(pools) == len(names) > 1:
+        advice = "--pool 1 takes each top folder as one vehicle and driver, and --pool 0 all clips"
+        raise GpufaceError(f"nothing to pool: each clip, such as {names[0]!r}, is alone in its folder. {advice}")
+    for members in pools.values():
+        if len(members) == 1:
+            log.warning("%s is alone in its folder, and is not pooled", printable(members[0]))
+    return [name for members in pools.values() if len(members) > 1 for name in members]
+
+
+def _in_common(settings: Sequence[EventSettings]) -> EventSettings:
+    """A calibration that was given for some of the clips is not the others'."""
+    differing = [name for name in CALIBRATED_SETTINGS if len({getattr(one, name) for one in settings}) > 1]
+    return settings[0].model_copy(update=dict.fromkeys(differing))
+
+
+# Writing.
+
+
+def _rewrite(
+    clip: StoredClip, record: Status, choices: Choices, corrections: list[Correction], has_new_rows: bool
+) -> Findings:
+    draft = clip.files.new_draft()
+    findings = _draft_findings(draft, clip, choices, corrections)
+    if has_new_rows:
         write_corrections(draft.path(layout.CORRECTIONS), corrections)
-    _commit(clip.place, clip.record, draft, choices)
+    _commit(clip.files, record, draft, choices)
     return findings
 
 
-def _write_elsewhere(clip: StoredClip, place: Place, choices: Choices, corrections: list[Correction]) -> Findings:
+def _write_elsewhere(
+    clip: StoredClip, record: Status, files: ClipFiles, choices: Choices, corrections: list[Correction]
+) -> Findings:
     """The frame table is shared by a hard link where the disk allows it."""
-    assert clip.record.table
-    with place.held() as record:
-        there = StoredClip(place, record) if record else None
-        if there and there.has_results and there.content_id != clip.content_id:
-            raise GpufaceError(f"{place.folder} holds another video's results under this name")
+    assert record.table
+    files.check_outside_other_results()
+    with files.held() as old:
+        there = StoredClip(files, old) if old else None
+        if there and there.has_results and there.content_id not in (clip.content_id, *clip.former_ids):
+            raise GpufaceError(f"{files.folder} holds another video's results under this name")
         corrections = combined(there.corrections() if there else [], corrections)
-        draft = place.new_draft()
-        findings = draft_findings(draft, read_signals(clip.table), choices.settings(clip.config), corrections)
+        draft = files.new_draft()
+        findings = _draft_findings(draft, clip, choices, corrections)
         if corrections:
             write_corrections(draft.path(layout.CORRECTIONS), corrections)
-        for suffix in filter(lambda suffix: clip.path(suffix).exists(), layout.table_files(clip.record.table)):
-            link_or_copy(clip.path(suffix), draft.path(suffix))
-        outputs = record.outputs if record else {}
-        stale = [] if there and there.table_id == clip.table_id else outputs.keys() - {layout.CORRECTIONS}
-        _commit(place, replace(clip.record, outputs=outputs), draft, choices, sorted(stale))
+        for suffix in (*layout.table_files(record.table), layout.EMBEDDINGS):
+            if clip.path(suffix).exists():
+                link_or_copy(clip.path(suffix), draft.path(suffix))
+        outputs = old.outputs if old else {}
+        stale = set() if there and there.table_id == clip.table_id else outputs.keys() - {layout.CORRECTIONS}
+        _commit(files, replace(record, outputs=outputs), draft, choices, stale)
     return findings
 
 
-def _commit(place: Place, record: Status, draft: Draft, choices: Choices, dropped: Sequence[str] = ()) -> None:
-    """Of all the files in the draft."""
+def _draft_findings(draft: Draft, clip: StoredClip, choices: Choices, corrections: list[Correction]) -> Findings:
+    settings = choices.settings(clip.config)
+    findings = find_in(clip.signals(), settings, corrections, clip.info)
+    write_findings(draft, findings, settings)
+    return findings
+
+
+def _commit(files: ClipFiles, record: Status, draft: Draft, choices: Choices, dropped: Iterable[str] = ()) -> None:
+    """Commit all the files in the draft."""
     written = draft.checksums(sorted(f".{path.name}" for path in draft.folder.iterdir()))
-    own = place.path(layout.CORRECTIONS)
+    own = files.path(layout.CORRECTIONS)
     applied = written.get(layout.CORRECTIONS) or (checksum(own) if own.exists() else None)
-    record = replace(record, given=choices.given, pooled=choices.pooled, corrections=applied)
-    place.commit(record, draft, written, dropped)
+    record = replace(record, rules=RULES, given=choices.given, pooled=choices.pooled, corrections=applied)
+    files.commit(record, draft, written, dropped)
 
 
-def _write_disagreements(results: ResultFolder, after_merge: bool) -> int:
-    one_of_each_video = {clip.content_id: clip for clip in reversed(results.clips) if clip.has_results}
-    rows = disagreement_rows(reversed(one_of_each_video.values()))
+def _write_disagreements(results: ResultFolder, touched: list[str] | None, after_merge: bool) -> int:
+    """Only the clips that were touched, and those in the list so far, can have any."""
+    if touched is not None and is_as_written(results.path, layout.DISAGREEMENTS):
+        listed = read_sheet(results.disagreements_path, ["clip"]).text("clip")
+        names: Iterable[str] = sorted({*touched, *listed}, key=lambda name: (name.split("/")[:-1], name))
+    else:
+        names = names_in(results.path, layout.CORRECTIONS)
+    one_of_each_video: dict[str, StoredClip] = {}
+    for clip in read_clips(results.path, names):
+        if clip.has_results and disagreement_rows([clip])[1:]:
+            one_of_each_video.setdefault(clip.content_id, clip)
+    rows = disagreement_rows(one_of_each_video.values())
     count = disagreement_count(rows)
     if count or after_merge or results.disagreements_path.exists():
-        write_folder_sheet(results.path, layout.DISAGREEMENTS, rows)
+        write_folder_sheet(results.path, layout.DISAGREEMENTS, partial(write_rows, rows=rows))
     return count

@@ -20,12 +20,14 @@ from gpuface.batch.tasks import (
     Task,
     WorkerPool,
     Written,
+    useful_workers,
 )
+from gpuface.behaviour.findings import RULES
 from gpuface.core.errors import GpufaceError
+from gpuface.store.clip_files import BusyError
+from gpuface.store.identity import VideoIdentity
 from gpuface.store.ledger import Claim, Ledger
-from gpuface.store.locks import BusyError
-from gpuface.store.recipe import Job, VideoIdentity
-from gpuface.store.summary import write_summary
+from gpuface.store.recipe import Job
 
 RECHECK_S = 0.5
 TASKS_PER_WORKER = 2  # at least, that the work left is cut into
@@ -35,22 +37,18 @@ def run_clips(
     folder: Path, sources: list[VideoIdentity], all_paths: set[str], setup: Setup, pool: WorkerPool, reporter: Reporter
 ) -> None:
     """Bring these clips' results up to date, and then summary.csv. `all_paths` include those of other shards."""
-    ledger = Ledger(folder, setup.recipe, sources, all_paths)
-    unfinished = []
-    for source in sources:
-        if ledger.is_finished(source):
-            reporter.skipped()
-        else:
-            unfinished.append(source)
-    pool.expect(sum(source.stamp is not None for source in unfinished))
-    reporter.report.moved = ledger.moved
+    ledger = Ledger(folder, setup.recipe, RULES, all_paths)
+    unfinished = ledger.unfinished(sources)
+    reporter.report.skipped += len(sources) - len(unfinished)
+    pool.expect(sum(map(useful_workers, unfinished)))
+    if unfinished:
+        pool.configure(setup)
     try:
-        if unfinished:
-            pool.configure(setup)
         Scheduler(pool, ledger, reporter).run(unfinished)
     finally:
+        reporter.report.moved = ledger.moved
         try:
-            write_summary(folder)
+            ledger.write_summary()
         except OSError as error:
             reason = f"cannot write the summary: {Failed.because(error).reason}"
             reporter.report.stopped = reporter.report.stopped or reason
@@ -129,12 +127,12 @@ class Scheduler:
         if claim is None:
             self._reporter.skipped(source.size)
             return
-        job = Job(claim.place.name, Path(source.path), source.fps, claim.draft, claim.settings, claim.work.corrections)
-        job = replace(job, segments=tuple(job.source / name for name in source.segments), spans=source.spans)
-        job = replace(job, earlier_table=claim.table, earlier_info=claim.old.info)
+        job = claim.job
         self._open[job.name] = _OpenClip(claim)
         self._reporter.began(job.name, source.size)
-        self._queue.append(FindEvents(job, claim.table) if claim.table else AnalyseClip(job, self._shares(source)))
+        self._queue.append(
+            AnalyseClip(job, self._shares(source)) if claim.needs_table else FindEvents(job, job.earlier_table)
+        )
 
     def _shares(self, source: VideoIdentity) -> int:
         """Only a clip that is a large share of the work left is cut."""
@@ -191,4 +189,4 @@ class Scheduler:
             self._ledger.fail(clip.claim, failure.reason)
         if clip.claim.old.table:
             failure = replace(failure, reason=f"{failure.reason}; its earlier results are kept")
-        self._reporter.failed(job.name, failure, clip.claim.source.size)
+        self._reporter.failed(job.name, failure, clip.claim.video.size)

@@ -6,14 +6,14 @@ import typer
 
 def command(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Output folder of `gpuface run`.")],
-    # Typer has no option whose value may be left out, so the level after --pool arrives as an argument.
-    level: Annotated[int | None, typer.Argument(metavar="--pool LEVEL", min=0, hidden=True)] = None,
+    # A Typer option has exactly one value, so the level after --pool and further corrections arrive as arguments.
+    more: Annotated[list[str] | None, typer.Argument(metavar="", hidden=True)] = None,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="DIR", help="Write a new result folder, and leave DIR as it is."),
     ] = None,
     corrections: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="Merge a CSV saved from the review page. Repeatable.")
+        list[Path] | None, typer.Option(metavar="FILE...", help="Merge the files saved from the review page.")
     ] = None,
     config: Annotated[
         str | None, typer.Option(metavar="NAME|FILE", help="Take the thresholds and zones that this config names.")
@@ -38,6 +38,9 @@ def command(
     reset: Annotated[
         bool, typer.Option("--reset", help="First forget the thresholds and calibration given or pooled so far.")
     ] = False,
+    take_back: Annotated[
+        bool, typer.Option("--take-back", help="Apply the corrections that were set aside when --clip's video changed.")
+    ] = False,
     clip: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only this clip, or this folder's. Repeatable.")
     ] = None,
@@ -47,12 +50,20 @@ def command(
     from gpuface.store.tables import do_without_pandas
 
     do_without_pandas()
-    if level is not None and not pool:
-        raise typer.BadParameter(f"{level} must follow --pool")
+    level = None
+    for word in more or ():
+        if pool and level is None and word.isdecimal():
+            level = int(word)
+        elif corrections:
+            corrections.append(Path(word))
+        else:
+            raise typer.BadParameter(
+                f"{word} must be a level that follows --pool, or a file that follows --corrections"
+            )
     given = _named_in(config) if config else {}
     by_hand = {"forward": forward, "forward_gaze": forward_gaze, "open_gap": open_gap}
     given |= {name: value for name, value in by_hand.items() if value is not None}
-    redone = redo_events(folder, Changes(given, reset, pool, level), corrections or (), clip or (), output)
+    redone = redo_events(folder, Changes(given, reset, pool, level, take_back), corrections or (), clip or (), output)
 
     line = f"Events written for {redone.clips - redone.failed:,} of {redone.clips:,} clips"
     if corrections:
@@ -65,7 +76,7 @@ def command(
     if redone.results.review_folder.exists():
         from gpuface.review.site import refresh_review
 
-        refresh_review(redone.results.path)
+        refresh_review(redone.results.path, redone.names)
     raise typer.Exit(1 if redone.failed or redone.left_out else 0)
 
 
@@ -76,5 +87,5 @@ def _named_in(config: str) -> dict[str, Any]:
 
     settings = load_config(config).events
     if config.lower() in (path.stem for path in CONFIGS.glob("*.toml")):
-        return settings.model_dump(mode="json", exclude_none=True, exclude={"zones"})
+        return settings.model_dump(mode="json", exclude_none=True, exclude={"zones", "activities"})
     return settings.model_dump(mode="json", include=settings.model_fields_set)

@@ -1,5 +1,7 @@
-"""What a user chose for a clip with `gpuface events`. It lies over the run's config, and outlasts later runs."""
+"""What a user chose with `gpuface events`. It lies over the run's config, and outlasts later runs."""
 
+import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,35 +10,71 @@ from pydantic import ValidationError
 
 from gpuface.core.errors import GpufaceError
 from gpuface.core.event_settings import EventSettings
-from gpuface.store.status import Status
-from gpuface.store.trip import read_trip
+from gpuface.core.files import atomic_path
+from gpuface.store import layout
+from gpuface.store.recipe import Recipe
+from gpuface.store.status import Status, read_trip
 
 Values = dict[str, Any]  # by the names of EventSettings, as JSON holds them
-
-# Version 1 stored its defaults as if they had been chosen. They went with its rules, so today's take their place.
-DEFAULTS_OF_VERSION_1 = {
-    "least_pose_confidence": 0.25, "shut_share": 0.2, "blink_share": 0.7, "long_closure_s": 0.5, "looking_down_deg": 15,
-    "yawn_gap": 0.4, "yawn_s": 1.5, "away_yaw_deg": 25, "away_pitch_deg": 20, "away_s": 0.3, "road_centre_deg": 10,
-    "long_look_s": 2,
-}  # fmt: skip
+CALIBRATION = {"forward", "forward_gaze", "open_gap"}
 
 
 @dataclass(frozen=True)
 class Choices:
+    """What was chosen for one clip."""
+
     given: Values = field(default_factory=dict)
     pooled: Values = field(default_factory=dict)  # fills in the calibration that nobody gave
 
     def settings(self, config: Values) -> EventSettings:
         """`config` is the run's, whole."""
-        values = event_values(config) | self.given
+        values = config.get("events", {}) | self.given
         values |= {name: value for name, value in self.pooled.items() if values.get(name) is None}
         return checked(values)
+
+
+@dataclass(frozen=True)
+class FolderChoices:
+    """What was given for whole folders of clips, and so holds for the clips that later runs add to them."""
+
+    given: dict[str, Values]  # by folder, such as "car7/"; "" is the result folder itself
+    config: Values  # of the latest run
+
+    @classmethod
+    def read(cls, folder: Path, of_clips: Iterable[tuple[Choices, Values]]) -> "FolderChoices":
+        """Releases before 0.3 kept no record. There, the thresholds that all clips share stand for one."""
+        if (folder / layout.FOLDER_CHOICES).exists():
+            return cls(**json.loads((folder / layout.FOLDER_CHOICES).read_bytes()))
+        shared, config = None, {}
+        for choices, config in of_clips:  # noqa: B007 (the last is used)
+            given = {name: value for name, value in choices.given.items() if name not in CALIBRATION}
+            shared = (
+                given if shared is None else {name: shared[name] for name in shared if given.get(name) == shared[name]}
+            )
+            if not shared:
+                break
+        return cls({"": shared} if shared else {}, config)
+
+    def write(self, folder: Path) -> None:
+        with atomic_path(folder / layout.FOLDER_CHOICES) as temporary:
+            temporary.write_text(json.dumps(vars(self)) + "\n")
+
+    def for_clip(self, name: str) -> Values:
+        folders = sorted(filter(name.startswith, self.given))  # from the outermost
+        return {key: value for folder in folders for key, value in self.given[folder].items()}
+
+    def with_given(self, folder: str, given: Values, reset: bool, config: Values) -> "FolderChoices":
+        """The new values replace those of the same names in the folders below it too."""
+        by_folder = {folder: {}} | self.given
+        for inner in filter(lambda inner: inner.startswith(folder), by_folder):
+            by_folder[inner] = given if reset else by_folder[inner] | given
+        return FolderChoices({inner: values for inner, values in by_folder.items() if values}, config)
 
 
 def stored_choices(status: Status, trip_path: Path) -> Choices:
     if status.given is not None:
         return Choices(status.given, status.pooled)
-    # Version 1 kept only the settings last used. Pooling wrote both of its values among them.
+    # Release 0.1 kept only the settings last used. Pooling wrote both of its values among them.
     last_used = read_trip(trip_path).get("settings")
     if not last_used:
         return Choices()
@@ -49,12 +87,16 @@ def stored_choices(status: Status, trip_path: Path) -> Choices:
     return Choices(given)
 
 
+def still_given(given: Values, earlier_config: Values, recipe: Recipe) -> Values:
+    """A setting that a run's config names, with another value than the run before, is the user's latest word."""
+    before, now = event_values(earlier_config), recipe.config["events"]
+    renewed = {name for name in recipe.named_settings if before[name] != now[name]}
+    return {name: value for name, value in given.items() if name not in renewed}
+
+
 def event_values(config: Values) -> Values:
     """All of a stored config's event settings, under today's names."""
-    values = config.get("events", {})
-    if "zones" not in values:  # which version 1 did not have
-        values = {name: value for name, value in values.items() if value != DEFAULTS_OF_VERSION_1.get(name)}
-    return checked(values).model_dump(mode="json")
+    return checked(config.get("events", {})).model_dump(mode="json")
 
 
 def checked(values: Values) -> EventSettings:

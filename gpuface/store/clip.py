@@ -1,49 +1,41 @@
 """One clip of a result folder. Its files are read, and their libraries imported, only when they are asked for."""
 
-import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpuface.core.errors import GpufaceError, VideoError
-from gpuface.core.files import short_hash
+from gpuface.core.errors import ForeignFileError, GpufaceError, VideoError
+from gpuface.core.files import checksum, short_hash
 from gpuface.store import layout
+from gpuface.store.clip_files import ClipFiles, names_in
+from gpuface.store.identity import sample_id_in
 from gpuface.store.layout import Extra
-from gpuface.store.place import Place
-from gpuface.store.stamps import sample_id_in, stamp_of
-from gpuface.store.status import FAILED, UNFINISHED, Status
-from gpuface.store.trip import read_trip
+from gpuface.store.status import FAILED, UNFINISHED, Status, read_trip
 
 if TYPE_CHECKING:
     from gpuface.behaviour.events import Event
-    from gpuface.behaviour.findings import Findings
     from gpuface.behaviour.states import States
     from gpuface.behaviour.verdicts import Correction
     from gpuface.core.columns import Columns
     from gpuface.core.event_settings import EventSettings
-    from gpuface.store.choices import Choices
+    from gpuface.store.choices import Choices, FolderChoices
     from gpuface.video import Video
 
 CHANGED = "this is not the video that was analysed: run it again"
 
-log = logging.getLogger(__name__)
-
 
 class StoredClip:
-    def __init__(self, place: Place, record: Status) -> None:
-        self.place = place
+    def __init__(self, files: ClipFiles, record: Status) -> None:
+        self.files = files
         self.record = record
-        self.base = place.path("")  # what the paths of its files begin with
-        self.name = place.name.encode(errors="backslashreplace").decode()  # as "a/trip.mp4", and fit for a UTF-8 file
-        self.folder = place.folder
+        self.name = files.name.encode(errors="backslashreplace").decode()  # as "a/trip.mp4", and fit for a UTF-8 file
         self.source = Path(record.source)
-        self.segments = tuple(self.source / part["file"] for part in record.info.get("segments") or ())
-        self.frames_fps = record.fps  # of a folder of frames
-        self.content_id = record.content_id or short_hash(place.name)
+        self.frames_fps = record.fps  # the rate that the user gave
+        self.content_id = record.content_id or short_hash(files.name)
 
         self.has_results = record.table is not None  # a clip whose latest run failed may have those of an earlier one
+        self.has_states = layout.STATES in record.outputs  # release 0.1 stored none
         self.status = FAILED if record.status == UNFINISHED else record.status
         self.reason = record.reason
         if record.later_failure:
@@ -58,14 +50,28 @@ class StoredClip:
         self.model_hash = record.model_hash
         self.table_id = short_hash(repr(record.outputs.get(record.table or "")))
 
+    def path(self, suffix: str) -> Path:
+        return self.files.current(self.record, suffix)
+
+    @property
+    def base(self) -> Path:
+        """What the paths of its files begin with."""
+        return self.files.path("")
+
     @property
     def table(self) -> Path:
         if not self.record.table:
             raise GpufaceError(f"{self.name} has no results: {self.reason}")
         return self.path(self.record.table)
 
-    def path(self, suffix: str) -> Path:
-        return self.place.current(self.record, suffix)
+    @property
+    def embeddings(self) -> Path | None:
+        path = self.path(layout.EMBEDDINGS)
+        return path if layout.EMBEDDINGS in self.record.outputs and path.exists() else None
+
+    def is_intact(self, suffix: str) -> bool:
+        """Whether that file is there, and as it was written."""
+        return self.path(suffix).exists() and checksum(self.path(suffix)) == self.record.outputs.get(suffix)
 
     def frames(self, names: Sequence[str] | None = None, optional: Sequence[str] = ()) -> "Columns":
         """All columns of the frame table, or `names` and those of `optional` that it has."""
@@ -79,33 +85,11 @@ class StoredClip:
 
         return read_signals(self.table, self.embeddings)
 
-    @property
-    def embeddings(self) -> Path | None:
-        path = self.path(layout.EMBEDDINGS)
-        return path if layout.EMBEDDINGS in self.record.outputs and path.exists() else None
+    def events(self) -> "list[Event]":
+        """The events as they are stored, by whichever release."""
+        from gpuface.store.findings import read_events
 
-    @property
-    def former_ids(self) -> list[str]:
-        """The content id that releases before 0.3 gave this video, if it differs."""
-        return list({sample_id_in(self.content_id)} - {self.content_id})
-
-    @property
-    def video_files(self) -> list[tuple[Path, float]]:
-        """Each file that a player can open, with its start on the clip's clock. A folder of frames has none."""
-        if self.segments:
-            return [(self.source / part["file"], part["start_s"]) for part in self.info["segments"]]
-        return [] if self.source.is_dir() else [(self.source, 0.0)]
-
-    def open_video(self) -> "Video":
-        """Open the pictures that were analysed."""
-        from gpuface.video import open_video
-
-        stream, segments = self.info.get("stream"), self.info.get("segments") or ()
-        return open_video(self.source, "pyav", fps=self.frames_fps, stream=stream, segments=segments)
-
-    def is_intact(self, suffix: str) -> bool:
-        """Whether that file is there, and as it was written."""
-        return self.place.is_intact(self.record, [suffix])
+        return read_events(self.path(layout.EVENTS))
 
     def stored_states(self) -> "States | None":
         from gpuface.store.findings import read_states
@@ -113,30 +97,13 @@ class StoredClip:
         path = self.path(layout.STATES)
         return read_states(path) if self.has_states and path.exists() else None
 
-    def events(self) -> "list[Event]":
-        """As stored, by whichever version."""
-        from gpuface.store.findings import read_events
+    def find(self, corrections: "Sequence[Correction] | None" = None) -> Any:
+        from gpuface.behaviour.findings import find
 
-        return read_events(self.path(layout.EVENTS))
-
-    @property
-    def has_states(self) -> bool:
-        """False for findings of version 1, whose rules were others."""
-        return layout.STATES in self.record.outputs
+        return find(self.signals(), self.settings(), self.corrections() if corrections is None else corrections)
 
     def states(self) -> "States":
-        from gpuface.store.findings import read_states
-
-        path = self.path(layout.STATES)
-        return read_states(path) if self.has_states and path.exists() else self.find().states
-
-    def states_and_events(self) -> "tuple[States, list[Event]]":
-        """A pair that agrees: as stored, or found again if there are no states or the events were edited by hand."""
-        if self.has_states and self.place.is_intact(self.record, [layout.EVENTS]):
-            return self.states(), self.events()
-        _say_found_again(self.place.folder)
-        findings = self.find()
-        return findings.states, findings.events
+        return self.stored_states() or self.find().states
 
     def measures(self) -> dict[str, Any]:
         """The flags, trip measures and calibration; empty if there are none."""
@@ -148,7 +115,7 @@ class StoredClip:
         return stored_choices(self.record, self.path(layout.TRIP))
 
     def settings(self) -> "EventSettings":
-        """Those that the events were found with."""
+        """The settings that the events were found with."""
         return self.choices().settings(self.config)
 
     def corrections(self) -> "list[Correction]":
@@ -158,45 +125,66 @@ class StoredClip:
 
         return read_corrections(path)
 
-    def find(self, corrections: "Sequence[Correction] | None" = None) -> "Findings":
-        """Afresh from the frame table, with the stored corrections or those given."""
-        from gpuface.behaviour.findings import find
-        from gpuface.store.findings import read_signals
+    def predecessors(self) -> "list[StoredClip]":
+        """The corrected results of earlier videos at this path, which were set aside and not taken back."""
+        earlier = read_clips(self.files.folder, self.record.set_aside)
+        return [clip for clip in earlier if clip.path(layout.CORRECTIONS).exists()]
 
-        corrections = self.corrections() if corrections is None else corrections
-        return find(read_signals(self.table), self.settings(), corrections, self.info)
+    @property
+    def former_ids(self) -> list[str]:
+        """The content id that releases before 0.3 gave this video, if it differs."""
+        return list({sample_id_in(self.content_id)} - {self.content_id})
+
+    @property
+    def video_files(self) -> list[tuple[Path, float]]:
+        """Each file that a player can open, with its start on the clip's clock. A folder of frames has none."""
+        if segments := self.info.get("segments"):
+            return [(self.source / segment["file"], segment["start_s"]) for segment in segments]
+        return [] if self.source.is_dir() else [(self.source, 0.0)]
+
+    def open_video(self) -> "Video":
+        """Open the pictures that were analysed."""
+        from gpuface.video import open_video
+
+        stream, segments = self.info.get("stream"), self.info.get("segments") or ()
+        return open_video(self.source, "pyav", fps=self.frames_fps, stream=stream, segments=segments)
 
     def check_source(self) -> None:
-        """Raises if another video has taken its place. A missing one is its reader's to report."""
-        if not (self.record.stamp and self.source.exists()):
-            return
-        if stamp_of(self.source, self.frames_fps, [path.name for path in self.segments]).sample_id != self.content_id:
+        """Raise VideoError if another video has taken its place. A missing one is its reader's to report."""
+        video = self.record.video_now()
+        if video.stamp and not self.record.is_of(video):
             raise VideoError(CHANGED)
 
     @contextmanager
     def held(self) -> Iterator["StoredClip"]:
         """Lock the clip, and give it as it is by now."""
-        with self.place.held() as record:
-            clip = StoredClip(self.place, record) if record else None
-            if clip is None or not clip.has_results or clip.table_id != self.table_id:
+        with self.files.held() as record:
+            clip = StoredClip(self.files, record) if record else None
+            if clip is None or (clip.content_id, clip.table_id) != (self.content_id, self.table_id):
                 raise GpufaceError("another gpuface command has replaced or moved its results meanwhile")
             yield clip
 
     @contextmanager
     def writing(self, extra: Extra) -> Iterator[Path]:
-        """A temporary path that becomes `path(extra)`. A file there that someone edited is kept."""
+        """Yield a temporary path that becomes `path(extra)`. A file there that someone edited is kept."""
         with self.held() as clip:
-            draft = self.place.new_draft()
+            draft = self.files.new_draft()
             yield draft.path(f"new{extra}")  # with a stem, as some writers go by the extension
             draft.path(f"new{extra}").replace(draft.path(extra))
-            self.record = self.place.commit(clip.record, draft, draft.checksums([extra]))
+            self.record = self.files.commit(clip.record, draft, draft.checksums([extra]))
 
 
-@cache
-def _say_found_again(folder: Path) -> None:
-    """Once for each folder."""
-    log.warning(
-        "Some events in %s are from gpuface 0.1 or were edited by hand, so they are found again by today's rules. "
-        "summary.csv will agree after `gpuface events`",
-        folder,
-    )
+def read_clips(folder: Path, names: Iterable[str]) -> Iterator[StoredClip]:
+    """Those of the names that have a status, read one at a time."""
+    for name in names:
+        files = ClipFiles(folder, name)
+        with suppress(ForeignFileError):
+            if record := files.status():
+                yield StoredClip(files, record)
+
+
+def folder_choices(folder: Path) -> "FolderChoices":
+    from gpuface.store.choices import FolderChoices
+
+    analysed = (clip for clip in read_clips(folder, names_in(folder)) if clip.has_results)
+    return FolderChoices.read(folder, ((clip.choices(), clip.config) for clip in analysed))

@@ -1,25 +1,23 @@
 """The files that hold a clip's states, events and measures."""
 
+import json
 import math
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from gpuface.behaviour.events import Event
-from gpuface.behaviour.findings import Findings, find
+from gpuface.behaviour.findings import Findings
 from gpuface.behaviour.signals import OPTIONAL_SIGNALS, SIGNALS
 from gpuface.behaviour.states import States
-from gpuface.behaviour.verdicts import Correction
 from gpuface.core.activities import EMBEDDING, EMBEDDING_FRAME
 from gpuface.core.columns import Columns
 from gpuface.core.event_settings import EventSettings
-from gpuface.core.release import FORMAT_VERSION
+from gpuface.core.release import FORMAT_VERSION, VERSION
 from gpuface.sheets.sheet import read_sheet, write_rows
 from gpuface.store import layout
-from gpuface.store.place import Draft
+from gpuface.store.clip_files import Draft
 from gpuface.store.tables import read_frames, write_table
-from gpuface.store.trip import write_trip
 
 EVENT_COLUMNS = ("kind", "start_frame", "end_frame", "start_s", "end_s", "direction", "confidence", "corrected", "zone")
 
@@ -35,27 +33,20 @@ def read_signals(table: Path, embeddings: Path | None = None) -> Columns:
     return signals
 
 
-def draft_findings(
-    draft: Draft, signals: Columns, settings: EventSettings, corrections: Sequence[Correction]
-) -> Findings:
-    """Write the files of `layout.FINDINGS`."""
-    findings = find(signals, settings, corrections)
-    write_findings(draft, findings, settings)
-    return findings
-
-
 def write_findings(draft: Draft, findings: Findings, settings: EventSettings) -> None:
     """Write the files of `layout.FINDINGS`."""
     write_events(draft.path(layout.EVENTS), findings.events)
     minutes = [(minute, *map(measures.get, findings.trip)) for minute, measures in findings.minutes.items()]
     write_rows(draft.path(layout.MINUTES), [("minute", *findings.trip), *minutes])
     write_table(draft.path(layout.STATES), findings.states.to_columns(), {"format_version": FORMAT_VERSION})
-    write_trip(
-        draft.path(layout.TRIP),
-        measures=findings.summary,
-        stretches=findings.stretches,
-        settings=settings.model_dump(mode="json"),
-    )
+    trip = {
+        "format_version": FORMAT_VERSION,
+        "gpuface_version": VERSION,
+        "measures": findings.summary,
+        "stretches": findings.stretches,
+        "settings": settings.model_dump(mode="json"),
+    }
+    draft.path(layout.TRIP).write_text(json.dumps(trip) + "\n")
 
 
 def read_states(path: Path) -> States:

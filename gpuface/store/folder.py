@@ -1,94 +1,112 @@
 """A result folder, as the commands after `run` see it."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from gpuface.core.errors import GpufaceError
 from gpuface.store import layout
-from gpuface.store.clip import StoredClip
-from gpuface.store.names import ClipIndex
-from gpuface.store.place import places_in
-from gpuface.store.summary import replacing, summary_rows
+from gpuface.store.clip import StoredClip, read_clips
+from gpuface.store.clip_files import ClipFiles, names_in
+from gpuface.store.identity import sample_id_in
+from gpuface.store.names import ClipIndex, as_number, backwards, loose, without_climb
+from gpuface.store.summary import Index
+
+LAST_LETTER = "\U0010ffff"
 
 
 class ResultFolder:
-    """The clips are listed once, when first asked for."""
+    """Whatever concerns one clip costs about the same in a folder of any size."""
 
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Path, to_update: bool = False) -> None:
         self.path = Path(path)
         if not self.path.is_dir():
             raise GpufaceError(f"{path} is not a folder")
+        self.index = Index(self.path, to_update)
         self.summary_path = self.path / layout.SUMMARY
         self.disagreements_path = self.path / layout.DISAGREEMENTS
         self.review_folder = self.path / layout.REVIEW_FOLDER
 
-    @cached_property
-    def clips(self) -> list[StoredClip]:
-        """Failed ones too, folder by folder in order of name."""
-        return [StoredClip(place, record) for place, record in places_in(self.path)]
-
     def clip(self, name: str) -> StoredClip:
         """Raises UnknownClipError or AmbiguousClipError."""
-        return self._index.find(name)
-
-    def with_content(self, content_id: str) -> list[StoredClip]:
-        """A video and its copies."""
-        return self._by_content.get(content_id, [])
-
-    def analysed(self, names: Sequence[str] = ()) -> list[StoredClip]:
-        """The clips that have results: all of them, or those named and those in the folders named."""
-        clips = [clip for clip in self.clips if clip.has_results]
-        if not clips:
-            raise GpufaceError(f"{self.path} holds no frame tables: give the output folder of `gpuface run`")
-        if not names:
-            return clips
-        index = ClipIndex(clips)
-        return list(dict.fromkeys(clip for name in names for clip in index.select(name)))
+        with suppress(GpufaceError, OSError, ValueError):  # it cannot be a clip's exact name
+            ClipFiles(self.path, name).check_outside_other_results()
+            if as_number(name) != name and not {"", ".", ".."} & set(name.split("/")):
+                for clip in read_clips(self.path, [name]):
+                    return clip
+        typed = without_climb(loose(name))
+        names = self.index.names("number = ?", typed)
+        for ending in {typed[::-1], backwards(typed)}:  # the last dot may not begin an extension
+            for key in ("name_backwards", "source_backwards"):
+                where = f"{key} = ?1 OR {key} BETWEEN ?1 || '/' AND ?1 || '/{LAST_LETTER}'"
+                names += self.index.names(where, ending)
+        return ClipIndex(read_clips(self.path, sorted(set(names)))).find(name)
 
     def each(self, names: Sequence[str] = (), failed: bool = False) -> Iterator[StoredClip]:
-        return iter(self.clips if failed else self.analysed(names))
+        """Yield all clips folder by folder, or those named and those in the folders named, holding none of them.
+
+        Without `failed` it yields only those that have results, and raises if there is none.
+        """
+        chosen = dict.fromkeys(own for name in names for own in self._select(name)) if names else names_in(self.path)
+        is_empty = True
+        for clip in read_clips(self.path, chosen):
+            if clip.has_results or failed:
+                is_empty = False
+                yield clip
+        if is_empty and not failed:
+            raise GpufaceError(f"{self.path} holds no frame tables: give the output folder of `gpuface run`")
+
+    @cached_property
+    def clips(self) -> list[StoredClip]:
+        """Failed ones too."""
+        return list(self.each(failed=True))
+
+    def analysed(self, names: Sequence[str] = ()) -> list[StoredClip]:
+        return list(self.each(names))
 
     @property
     def count(self) -> int:
-        return sum(clip.has_results for clip in self.clips)
+        """The number of clips that have results."""
+        return self.index.count()
+
+    def below(self, folder: str) -> list[str]:
+        """The names of the clips with results that lie below the folder of that name, in any letter case."""
+        where = f"loose_name BETWEEN ?1 || '/' AND ?1 || '/{LAST_LETTER}' AND originality NOT NULL ORDER BY +position"
+        return self.index.names(where, loose(folder))
+
+    def with_content(self, content_id: str) -> list[StoredClip]:
+        """A video and its copies. An id from before 0.3 is a sample id, and counts where one video alone has it."""
+        sample_id = sample_id_in(content_id)
+        where = "content_id BETWEEN ? AND ? AND originality NOT NULL ORDER BY +position"
+        names = self.index.names(where, content_id, content_id) or self.index.names(where, sample_id, sample_id)
+        if not names and content_id == sample_id:
+            names = self.index.names(where, f"{sample_id}-", f"{sample_id}-{LAST_LETTER}")
+        clips = list(read_clips(self.path, names))
+        is_one_video = len({clip.content_id for clip in clips}) == 1
+        return clips if is_one_video and sample_id_in(clips[0].content_id) == sample_id else []
+
+    def summary_rows(self) -> Iterator[Sequence[Any]]:
+        """The header and rows of summary.csv, made from the clips as they are now."""
+        return Index(self.path).rebuilt().rows()
 
     def summary_row(self, clip: StoredClip) -> dict[str, Any]:
-        return self._rows[clip.name]
-
-    def copy_of(self, clip: StoredClip) -> str:
-        return self.summary_row(clip)["copy_of"]
+        return self.index.row(clip)
 
     def flags(self, clip: StoredClip) -> str:
-        return self.summary_row(clip)["flags"]
+        return self.index.row(clip)["flags"]
+
+    def copy_of(self, clip: StoredClip) -> str:
+        return self.index.row(clip)["copy_of"]
 
     def made_with(self, clip: StoredClip) -> str:
-        return self.summary_row(clip)["made_with"]
+        return self.index.row(clip)["made_with"]
 
-    @contextmanager
-    def replacing(self, path: Path) -> Iterator[Path]:
-        with replacing(self.path, path) as temporary:
-            yield temporary
-
-    @cached_property
-    def _rows(self) -> dict[str, dict[str, Any]]:
-        header, *rows = self.summary_rows()
-        return {row[0]: dict(zip(header, row, strict=True)) for row in rows}
-
-    def summary_rows(self) -> list[Sequence[Any]]:
-        """The header and rows of summary.csv, made from the clips as they are now."""
-        return list(summary_rows(self.path))
-
-    @cached_property
-    def _index(self) -> ClipIndex:
-        return ClipIndex(self.clips)
-
-    @cached_property
-    def _by_content(self) -> dict[str, list[StoredClip]]:
-        groups: dict[str, list[StoredClip]] = {}
-        for clip in self.clips:
-            if clip.has_results:
-                groups.setdefault(clip.content_id, []).append(clip)
-        return groups
+    def _select(self, name: str) -> list[str]:
+        if below := self.below(name):
+            return self.index.names("loose_name = ?", loose(name)) + below  # a folder of frames is a clip itself
+        clip = self.clip(name)
+        if not clip.has_results:
+            raise GpufaceError(f"{clip.name} has no results: {clip.reason}")
+        return [clip.files.name]

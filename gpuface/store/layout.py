@@ -18,6 +18,8 @@ DISAGREEMENTS = "disagreements.csv"
 REVIEW_FOLDER = "review"
 SET_ASIDE_FOLDER = "set-aside"
 PRIVATE_FOLDER = ".gpuface"
+INDEX = f"{PRIVATE_FOLDER}/index.sqlite"
+FOLDER_CHOICES = f"{PRIVATE_FOLDER}/choices.json"
 
 
 class Extra(StrEnum):
@@ -28,6 +30,11 @@ class Extra(StrEnum):
     OPENFACE = ".openface.csv"
     ELAN = ".eaf"
     STATES = ".states.csv"
+
+
+DECISIONS = {EVENTS, STATES}
+# These go when the decisions change. The review page still plays the plain overlay, and draws it again when asked.
+SHOWING_DECISIONS = (Extra.ELAN, Extra.STATES, Extra.ANONYMOUS_OVERLAY)
 
 
 def table_suffix(table_format: str) -> str:

@@ -4,10 +4,11 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
-from pathlib import PurePosixPath
+from pathlib import Path
+from posixpath import basename, splitext
+from typing import Generic, Protocol, TypeVar
 
 from gpuface.core.errors import GpufaceError
-from gpuface.store.clip import StoredClip
 
 
 class UnknownClipError(GpufaceError):
@@ -18,48 +19,66 @@ class AmbiguousClipError(GpufaceError):
     pass
 
 
-class ClipIndex:
+class Named(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def source(self) -> str | Path: ...
+
+
+AnyClip = TypeVar("AnyClip", bound=Named)
+
+
+class ClipIndex(Generic[AnyClip]):
     """A clip's name or its video's path, in any letter case. Leading folders may be left out where one clip fits."""
 
-    def __init__(self, clips: Iterable[StoredClip]) -> None:
-        self._exact = {clip.name: clip for clip in clips}
-        self._full: dict[str, list[StoredClip]] = defaultdict(list)
-        self._short: dict[str, list[StoredClip]] = defaultdict(list)
-        self._by_source: dict[str, list[StoredClip]] = defaultdict(list)
-        self._in_folder: dict[str, list[StoredClip]] = defaultdict(list)
-        for clip in self._exact.values():
-            path = PurePosixPath(_loose(clip.name) or clip.name)
-            self._full[str(path)].append(clip)
-            for short in _endings(path) | _endings(path.parent / path.stem):
-                self._short[short].append(clip)
-            for ending in _endings(PurePosixPath(_loose(str(clip.source)))):
-                self._by_source[ending].append(clip)
-            for folder in path.parents[:-1]:
-                self._in_folder[str(folder)].append(clip)
+    def __init__(self, clips: Iterable[AnyClip]) -> None:
+        self._clips: dict[tuple[str, str | None], list[AnyClip]] = defaultdict(list)  # by kind of match and spelling
+        for clip in clips:
+            name = loose(clip.name) or clip.name
+            keys = {("exact", clip.name), ("full", name), ("number", as_number(name))}
+            keys |= {("short", ending) for ending in _endings(name) + _endings(splitext(name)[0])}
+            keys |= {("source", ending) for ending in _endings(loose(str(clip.source)))}
+            for key in keys:
+                self._clips[key].append(clip)
 
-    def find(self, name: str) -> StoredClip:
-        if name in self._exact:
-            return self._exact[name]
-        loose = _loose(name)
-        path_ending = re.sub(r"^(\.\./|~/)+", "", loose)  # as in a list that was given to `run`
-        clips = self._full.get(loose) or self._short.get(loose) or self._by_source.get(path_ending)
+    def find(self, name: str) -> AnyClip:
+        typed = loose(name)
+        keys = [("exact", name), ("full", typed), ("short", typed), ("source", without_climb(typed))]
+        if as_number(typed) == typed:  # a spreadsheet saves 3.10 as 3.1, and 007 as 7
+            keys.insert(0, ("number", typed))
+        clips = next(filter(None, map(self._clips.get, keys)), None)
         if not clips:
             raise UnknownClipError(f"no analysed clip is named {name[:200]!r}")
         if len(clips) > 1:
-            raise AmbiguousClipError(f"{name!r} may be {clips[0].name!r} or {clips[1].name!r}: give its name in full")
+            advice = "give its name in full, with its extension or a leading ./"
+            raise AmbiguousClipError(
+                f"{name!r} is ambiguous: it may be {clips[0].name!r} or {clips[1].name!r}; {advice}"
+            )
         return clips[0]
 
-    def select(self, name: str) -> list[StoredClip]:
-        """The clips below the folder of that name, or else the one clip."""
-        if below := self._in_folder.get(_loose(name)):
-            return self._full.get(_loose(name), []) + below  # a folder of frames is a clip itself
-        return [self.find(name)]
 
-
-def _loose(name: str) -> str:
-    name = unicodedata.normalize("NFKC", name).strip().casefold()
+def loose(name: str) -> str:
+    name = unicodedata.normalize("NFKC", name.encode(errors="backslashreplace").decode()).strip().casefold()
     return name.replace("\\", "/").removeprefix("./").removesuffix("/")
 
 
-def _endings(path: PurePosixPath) -> set[str]:
-    return {str(PurePosixPath(*path.parts[first:])) for first in range(len(path.parts))}
+def without_climb(path: str) -> str:
+    """Drop the start of a path such as ../a/trip.mp4, as in a list that was given to `run`."""
+    return re.sub(r"^(\.\./|~/)+", "", path)
+
+
+def backwards(name: str) -> str:
+    """Reverse a name without its extension, so that the names with a given ending sort side by side."""
+    return splitext(loose(name))[0][::-1]
+
+
+def as_number(name: str) -> str | None:
+    """How a spreadsheet would save the last part of this name without its extension, if that is a number."""
+    match = re.fullmatch(r"0*(\d+?)(?:\.(\d*?)0*)?(\.[a-z]\w*)?", basename(loose(name)))
+    return match and f"{match[1]}.{match[2] or ''}".removesuffix(".")
+
+
+def _endings(path: str) -> list[str]:
+    parts = path.split("/")
+    return ["/".join(parts[first:]) for first in range(len(parts))]

@@ -2,7 +2,9 @@
 
 import itertools
 import logging
+import os
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -68,7 +70,7 @@ def _outcomes(work: Callable[[Item], Outcome], items: Iterator[Item], per_task: 
     from multiprocessing import get_context
 
     yield work(next(items))  # here, so that the workers inherit its imports
-    with ProcessPoolExecutor(cores, get_context("fork"), _inherited.update, ({"work": work},)) as pool:
+    with ProcessPoolExecutor(cores, get_context("fork"), _start_worker, (work,)) as pool:
         running: deque[Future[list[Outcome]]] = deque()
         while task := list(itertools.islice(items, per_task)):
             running.append(pool.submit(_do_task, task))
@@ -76,6 +78,18 @@ def _outcomes(work: Callable[[Item], Outcome], items: Iterator[Item], per_task: 
                 yield from running.popleft().result()
         while running:
             yield from running.popleft().result()
+
+
+def _start_worker(work: Callable[[Any], Any]) -> None:
+    from multiprocessing import parent_process
+
+    def end_with_parent() -> None:
+        if parent := parent_process():
+            parent.join()
+        os._exit(1)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    _inherited["work"] = work
 
 
 def _do_task(items: list[Any]) -> list[Any]:

@@ -1,41 +1,17 @@
 """What goes into a run and what comes out of it, in the terms that the result folder keeps. Importing this is cheap."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpuface.core.files import Checksum
-from gpuface.store.stamps import Stamp
+from gpuface.store.identity import Spans
+from gpuface.store.identity import VideoIdentity as VideoIdentity
 
 if TYPE_CHECKING:
     from gpuface.behaviour.verdicts import Correction
     from gpuface.core.event_settings import EventSettings
-    from gpuface.store.place import Draft
-
-Spans = Sequence[Sequence[float]] | None  # pairs of start and end in seconds; None is the whole clip
-
-
-@dataclass(frozen=True, slots=True)
-class VideoIdentity:
-    """A video, and the names that it may have in the result folder."""
-
-    path: str  # absolute
-    names: tuple[str, ...]  # from the shortest; results under any of these stay there
-    preferred: int  # the first of `names` that new results may take
-    stamp: Stamp | None
-    problem: str = ""  # why there is no stamp
-    fps: float | None = None  # given by the user, for a video that states no rate
-    segments: tuple[str, ...] = ()  # the files of a joined trip, whose folder is `path`
-    spans: Spans = None  # the time that this run wants analysed
-
-    @property
-    def size(self) -> int:
-        return self.stamp.size if self.stamp else 0
-
-    @property
-    def new_names(self) -> tuple[str, ...]:
-        return self.names[self.preferred :]
+    from gpuface.store.clip_files import Draft
 
 
 @dataclass(frozen=True)
@@ -73,8 +49,8 @@ class TableFacts:
     head_share: float
     damage: str | None
     info: dict[str, Any]  # of the video and its survey
-    content_id: str = ""
-    arithmetic: str = ""  # as the engine names it
+    content_id: str
+    arithmetic: str  # as the engine names it
 
 
 @dataclass(frozen=True)
@@ -82,9 +58,10 @@ class Drafted:
     """A clip's new files, whole but not yet in place."""
 
     checksums: dict[str, Checksum]  # by suffix
+    rules: str  # that the findings were made by
     table: TableFacts | None  # None if only the findings are new
 
 
 def row_settings(config: dict[str, Any]) -> dict[str, Any]:
     """The settings that a frame table depends on. The model counts by its hash, wherever it lies."""
-    return {key: value for key, value in config.items() if key not in ("events", "model")}
+    return {key: value for key, value in config.items() if key not in ("events", "model", "coding")}

@@ -1,39 +1,285 @@
-"""The sheets that cover a whole result folder: summary.csv and disagreements.csv."""
+"""summary.csv, and the index of all clips that it is written from.
 
+The index is an SQLite table with a row for each clip. It is only a cache of the clips' own files: it is built by
+reading them all, and a large folder keeps it, so that work on one clip need not read the others. Any change to a clip
+deletes the kept index, and the command that made the change writes it again when it ends.
+"""
+
+import csv
 import json
 import os
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import cache
+import sqlite3
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuface.core.errors import ForeignFileError
 from gpuface.core.files import Checksum, atomic_path, checksum, keep_if_edited, short_hash
-from gpuface.sheets.sheet import write_rows
+from gpuface.sheets.sheet import protect_text
 from gpuface.store import layout
-from gpuface.store.clip import StoredClip
-from gpuface.store.locks import locked
-from gpuface.store.place import places_in
+from gpuface.store.clip import StoredClip, folder_choices, read_clips
+from gpuface.store.clip_files import locked, names_in
+from gpuface.store.names import as_number, backwards, loose
+from gpuface.store.progress import on_all_cores
 from gpuface.store.recipe import row_settings
 
+if TYPE_CHECKING:
+    from gpuface.store.choices import FolderChoices
+
 FIRST_COLUMNS = ("clip", "status", "reason", "frames", "head_share")
-EARLIER_RUN, COPY, OLD_RULES = "earlier_results", "copy", "old_rules"
+LAST_COLUMNS = ("copy_of", "made_with", "source")
+EARLIER_RUN = "earlier_results"
+MIN_INDEXED_CLIPS = 200  # a smaller folder is read whole in a few hundredths of a second
+MAX_UPDATED_SHARE = 0.1  # of the clips. A command that touches more reads them all, and so sees changes made by hand
+INDEX_VERSION = 1
 
 
-def write_summary(folder: Path) -> None:
-    """Derive summary.csv from the clips' own files."""
-    # Under the lock, the last shard to write has seen every other shard's clips.
-    with locked(folder, layout.SUMMARY, wait=True):
-        while True:
-            check_summary(folder)
-            earlier = _versions(folder)
-            written = write_folder_sheet(folder, layout.SUMMARY, summary_rows(folder))
-            # Without locks, another shard may have written meanwhile, and may have seen more.
-            if all(version in (*earlier, written) for version in _versions(folder)):
-                return
+class Entry(NamedTuple):
+    """A row of the index. File names are bytes, as they need not be UTF-8."""
+
+    position: bytes  # sorts as `names_in` does
+    name: bytes
+    source: bytes
+    loose_name: str
+    name_backwards: str
+    source_backwards: str
+    number: str | None
+    content_id: str  # the sample id of a video that has no results
+    originality: str | None  # least for the original among copies; None without results
+    settings: str | None  # a hash of the clip's event settings
+    folder_settings: str | None  # a hash of those that it would have with nothing chosen for it alone
+    measure_names: str  # a hash, which the table `measure_names` spells out
+    cells: str  # JSON: the first cells, the flags, the measures as one piece of CSV, made_with and source
+
+
+KEYS = ("name", "source", "loose_name", "name_backwards", "source_backwards", "number", "content_id, originality")
+
+
+class Index:
+    """A command that changes clips makes one `to_update` before it begins, and calls `write_summary` when it ends."""
+
+    def __init__(self, folder: Path, to_update: bool = False) -> None:
+        self._folder = folder
+        self._summary_at_start = self._summary_stamp()
+        self._db = self._open_kept()
+        if self._db and to_update:
+            with closing(self._db) as kept:
+                kept.backup(private := sqlite3.connect("", check_same_thread=False))
+            self._db = private
+
+    def names(self, where: str, *values: object, limit: int = -1) -> list[str]:
+        query = f"SELECT name FROM clips WHERE {where} LIMIT {limit}"
+        return [os.fsdecode(name) for (name,) in self._query(query, *values)]
+
+    def count(self) -> int:
+        """The number of clips that have results."""
+        return next(self._query("SELECT count(originality) FROM clips"))[0]
+
+    def row(self, clip: StoredClip) -> dict[str, Any]:
+        """One clip's cells in summary.csv."""
+        entry, names = _entry(clip, self._choices)
+        query = "SELECT cells FROM clips WHERE content_id = ? AND originality NOT NULL ORDER BY originality LIMIT 1"
+        original = next(self._query(query, entry.content_id), [entry.cells])[0]
+        first, flags, measures, last = self._cells(entry.cells, entry.settings, entry.originality and original)
+        header = (*FIRST_COLUMNS, "flags", *json.loads(names), *LAST_COLUMNS)
+        return dict(zip(header, (*first, flags, *map(_number, measures), *last), strict=True))
+
+    def rows(self, as_text: bool = False) -> Iterator[Sequence[Any]]:
+        """The header and the rows of summary.csv. With `as_text`, the measures stay the strings that are written."""
+        query = """SELECT hash, names FROM measure_names JOIN
+            (SELECT measure_names AS hash, min(position) AS first FROM clips GROUP BY 1) USING (hash) ORDER BY first"""
+        own_names = {key: json.loads(names) for key, names in self._query(query)}
+        names = list(dict.fromkeys(name for own in own_names.values() for name in own))  # clips may differ in zones
+        yield (*FIRST_COLUMNS, "flags", *names, *LAST_COLUMNS)
+
+        query = """SELECT cells, settings, measure_names, (SELECT cells FROM clips AS other
+            WHERE other.content_id = clips.content_id AND other.originality < clips.originality
+            ORDER BY other.originality LIMIT 1) FROM clips ORDER BY position"""
+        is_whole = {key: own == names for key, own in own_names.items()}
+        for cells, settings, key, original in self._query(query):
+            first, flags, measures, last = self._cells(cells, settings, original)
+            if not is_whole[key]:
+                by_name = dict(zip(own_names[key], measures, strict=True))
+                measures = [by_name.get(name, "") for name in names]
+            yield (*first, flags, *(measures if as_text else map(_number, measures)), *last)
+
+    def rebuilt(self) -> "Index":
+        self._build()
+        return self
+
+    def update(self, names: Iterable[str]) -> None:
+        """Read these clips' files again."""
+        for name in names:
+            self._query("DELETE FROM clips WHERE name = ?", os.fsencode(name))
+            self._add([name])
+
+    def write_summary(self, touched: Collection[str] | None = None) -> None:
+        """Write summary.csv, reading again the clips that were `touched`, or else all."""
+        # Under the lock, the last shard to write has seen every other shard's clips.
+        with locked(self._folder, layout.SUMMARY, wait=True):
+            while True:
+                check_summary(self._folder)
+                earlier = _versions(self._folder)
+                is_alone = self._db and self._summary_stamp() == self._summary_at_start
+                if touched is not None and is_alone and len(touched) <= MAX_UPDATED_SHARE * self.count():
+                    self.update(touched)
+                else:
+                    self._build()
+                written = write_folder_sheet(self._folder, layout.SUMMARY, self._write_rows)
+                # Without locks, another shard may have written meanwhile, and may have seen more.
+                if all(version in (*earlier, written) for version in _versions(self._folder)):
+                    return self._keep()
+                touched = None
+
+    @cached_property
+    def _choices(self) -> "FolderChoices":
+        return folder_choices(self._folder)
+
+    @cached_property
+    def _usual_settings(self) -> str | None:
+        query = "SELECT folder_settings FROM clips WHERE folder_settings NOT NULL GROUP BY 1 ORDER BY -count(*), 1"
+        return next(self._query(query), [None])[0]
+
+    def _cells(self, cells: str, settings: str | None, original: str | None) -> tuple[list, str, list[str], list]:
+        """A clip's first cells, flags, measures and last cells. `original` is the `cells` of its video's original."""
+        first, flags, measures, last = json.loads(cells)
+        copy_of = json.loads(original)[0][0] if original else first[0]
+        if settings not in (None, self._usual_settings):
+            flags.append("own_settings")
+        if is_copy := copy_of != first[0]:
+            flags.append("copy")
+        return first, "; ".join(flags), measures.split(",")[1:], [copy_of if is_copy else "", *last]
+
+    def _write_rows(self, path: Path) -> None:
+        with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            writer, rows = csv.writer(file), self.rows(as_text=True)
+            writer.writerow(map(protect_text, next(rows)))
+            for row in map(list, rows):
+                for name_or_reason in (0, 2, -3):
+                    row[name_or_reason] = protect_text(row[name_or_reason])
+                writer.writerow(row)
+
+    def _query(self, query: str, *values: object) -> sqlite3.Cursor:
+        return (self._db or self._build()).execute(query, values)
+
+    def _build(self) -> sqlite3.Connection:
+        self._db = db = sqlite3.connect("", check_same_thread=False)  # a temporary file, once it outgrows the memory
+        db.execute(f"CREATE TABLE clips ({', '.join(Entry._fields)})")
+        db.execute("CREATE TABLE measure_names (hash PRIMARY KEY, names)")
+        self._add(names_in(self._folder))
+        for number, key in enumerate((*KEYS, "position", "measure_names, position", "folder_settings")):
+            db.execute(f"CREATE INDEX key_{number} ON clips ({key})")
+        db.commit()
+        return db
+
+    def _add(self, names: Iterable[str]) -> None:
+        choices = self._choices
+
+        def read(name: str) -> list[tuple[Entry, str]]:
+            return [_entry(clip, choices) for clip in read_clips(self._folder, [name])]
+
+        for entries in on_all_cores(read, names, per_task=250):
+            for entry, measure_names in entries:
+                self._query(f"INSERT INTO clips VALUES ({', '.join('?' * len(entry))})", *entry)
+                self._query("INSERT OR IGNORE INTO measure_names VALUES (?, ?)", entry.measure_names, measure_names)
+        vars(self).pop("_usual_settings", None)
+
+    def _open_kept(self) -> sqlite3.Connection | None:
+        """The file is never changed, only replaced, so that reading it needs no lock."""
+        with suppress(sqlite3.DatabaseError):  # there is none, or it is damaged
+            db = _connect(self._folder / layout.INDEX, "mode=ro&immutable=1")
+            if next(db.execute("PRAGMA user_version")) == (INDEX_VERSION,):
+                return db
+        return None
+
+    def _keep(self) -> None:
+        if not self._db or self.count() < MIN_INDEXED_CLIPS:
+            return (self._folder / layout.INDEX).unlink(missing_ok=True)
+        self._db.commit()
+        with atomic_path(self._folder / layout.INDEX) as temporary, closing(_connect(temporary, "nolock=1")) as kept:
+            self._db.backup(kept)
+            kept.execute(f"PRAGMA user_version = {INDEX_VERSION}")
+
+    def _summary_stamp(self) -> tuple[int, int] | None:
+        with suppress(OSError):
+            facts = (self._folder / layout.SUMMARY).stat()
+            return facts.st_ino, facts.st_mtime_ns
+        return None
+
+
+def _connect(path: Path, options: str) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.absolute().as_uri()}?{options}", uri=True, check_same_thread=False)
+
+
+def _entry(clip: StoredClip, choices: "FolderChoices") -> tuple[Entry, str]:
+    """A clip's row in the index, and the names of its measures as JSON."""
+    record, measures = clip.record, clip.measures()
+    flags = {
+        measures.pop("flags", ""): True,
+        EARLIER_RUN: record.later_failure,
+        "old_rules": clip.has_results and not record.rules,
+        "corrections_set_aside": clip.predecessors(),
+    }
+    originality = settings = folder_settings = None
+    made_with = ""
+    if record.stamp and clip.has_results:
+        originality = f"{record.is_copy:d} {record.stamp.modified_ns:020} {len(clip.name):05} {clip.name}"
+        of_run = record.config.get("events", {})
+        settings, thresholds = _hashes(json.dumps(of_run | clip.choices().given))
+        folder_settings, _ = _hashes(json.dumps(of_run | choices.given.get("", {})))
+        parts = {
+            "model": record.model_hash[:6],
+            "config": short_hash(json.dumps(row_settings(record.config), sort_keys=True))[:6],
+            "rules": f"{record.rules or 'old'}-{thresholds[:6]}",
+            "arithmetic": record.arithmetic,
+            "activities": (record.activity_model or "")[:6],
+        }
+        made_with = " ".join(f"{part} {value}" for part, value in parts.items() if value)
+
+    first = [clip.name, clip.status, clip.reason, clip.frame_count, clip.head_share]
+    numbers = "".join("," if value is None or value != value else f",{value}" for value in measures.values())
+    cells = [
+        first,
+        [flag for flag, is_raised in flags.items() if flag and is_raised],
+        numbers,
+        [made_with, record.source],
+    ]
+    *folders, last = os.fsencode(clip.files.name).split(b"/")
+    names = json.dumps(list(measures))
+    entry = Entry(
+        position=b"".join(b"\2" + folder + b"\0" for folder in folders) + b"\1" + last,
+        name=os.fsencode(clip.files.name),
+        source=os.fsencode(record.source),
+        loose_name=loose(clip.name),
+        name_backwards=backwards(clip.name),
+        source_backwards=backwards(record.source),
+        number=as_number(clip.name),
+        content_id=record.content_id or (record.stamp.sample_id if record.stamp else ""),
+        originality=originality,
+        settings=settings,
+        folder_settings=folder_settings,
+        measure_names=short_hash(names),
+        cells=json.dumps(cells),
+    )
+    return entry, names
+
+
+@lru_cache(256)
+def _hashes(values: str) -> tuple[str, str]:
+    """Hash event settings, given as JSON, with and without their calibration. Where a model lies does not count."""
+    from gpuface.store.choices import CALIBRATION, checked
+
+    settings = checked(json.loads(values))
+    ignored = {"activity_model"}
+    return short_hash(settings.model_dump_json(exclude=ignored)), short_hash(
+        settings.model_dump_json(exclude=ignored | CALIBRATION)
+    )
+
+
+def _number(cell: str) -> float | None:
+    return (int(cell) if cell.lstrip("-").isdecimal() else float(cell)) if cell else None
 
 
 def check_summary(folder: Path) -> None:
@@ -44,13 +290,13 @@ def check_summary(folder: Path) -> None:
             raise ForeignFileError(folder / layout.SUMMARY)
 
 
-def write_folder_sheet(folder: Path, name: str, rows: Iterable[Sequence[Any]]) -> Checksum:
-    """Replace a sheet, keeping the old one if someone edited it."""
+def write_folder_sheet(folder: Path, name: str, write: Callable[[Path], None]) -> Checksum:
+    """Replace a sheet that covers the whole folder. The old one is kept if someone edited it."""
     versions = folder / layout.PRIVATE_FOLDER / "versions"
     versions.mkdir(parents=True, exist_ok=True)
-    temporary = folder / layout.PRIVATE_FOLDER / f"{os.urandom(6).hex()}.tmp"
+    temporary = versions.with_name(f"{os.urandom(6).hex()}.tmp")
     try:
-        write_rows(temporary, rows)
+        write(temporary)
         written = checksum(temporary)
         (versions / "-".join(map(str, written))).touch()
         keep_if_edited(folder / name, lambda found: found in _versions(folder))
@@ -60,83 +306,14 @@ def write_folder_sheet(folder: Path, name: str, rows: Iterable[Sequence[Any]]) -
     return written
 
 
-@contextmanager
-def replacing(folder: Path, path: Path) -> Iterator[Path]:
-    versions = folder / layout.PRIVATE_FOLDER / "versions"
-    with atomic_path(path) as temporary:
-        yield temporary
-        written = checksum(temporary)
-        with suppress(OSError):
-            versions.mkdir(parents=True, exist_ok=True)
-            (versions / "-".join(map(str, written))).touch()
-        keep_if_edited(path, lambda found: found in (written, *_versions(folder)))
+def is_as_written(folder: Path, name: str) -> bool:
+    return (folder / name).exists() and checksum(folder / name) in _versions(folder)
 
 
 def _versions(folder: Path) -> list[Checksum]:
-    """Of every sheet written here. Each is the name of an empty file, so writers need no lock to add theirs."""
+    """The checksum of every sheet written here. Each is the name of an empty file, so that adding one needs no lock."""
     private = folder / layout.PRIVATE_FOLDER
     versions = [list(map(int, path.name.split("-"))) for path in private.glob("versions/[0-9]*[0-9]")]
     with suppress(FileNotFoundError, ValueError):
-        versions += json.loads((private / "summary.json").read_bytes())  # version 1's list
+        versions += json.loads((private / "summary.json").read_bytes())  # release 0.1's list
     return versions
-
-
-@dataclass(slots=True)
-class _Row:
-    """Without the rest of the clip's status, which would fill the memory in a large archive."""
-
-    name: str
-    first_cells: tuple[Any, ...]
-    flags: list[str]
-    measure_names: tuple[str, ...]
-    measures: tuple[Any, ...]
-    made_with: str
-    source: str
-    copy_of: str = ""
-
-
-def summary_rows(folder: Path) -> Iterator[Sequence[Any]]:
-    """The header comes first."""
-    rows: list[_Row] = []
-    by_content = defaultdict(list)
-    shared = cache(lambda names: names)  # one tuple for all the rows that have the same
-    for place, record in places_in(folder):
-        row = _row(StoredClip(place, record))
-        row.measure_names = shared(row.measure_names)
-        rows.append(row)
-        if record.stamp and record.table:
-            originality = (record.is_copy, record.stamp.modified_ns, len(row.name), row.name)
-            by_content[record.content_id].append((originality, row))
-
-    for same_video in by_content.values():
-        original, *copies = (row for _, row in sorted(same_video, key=lambda ranked: ranked[0]))
-        for row in copies:
-            row.copy_of = original.name
-            row.flags.append(COPY)
-
-    names = list(dict.fromkeys(name for row in rows for name in row.measure_names))  # clips may differ in their zones
-    yield (*FIRST_COLUMNS, "flags", *names, "copy_of", "made_with", "source")
-    for row in rows:
-        measures = map(dict(zip(row.measure_names, row.measures, strict=True)).get, names)
-        yield (*row.first_cells, "; ".join(row.flags), *measures, row.copy_of, row.made_with, row.source)
-
-
-def _row(clip: StoredClip) -> _Row:
-    if not clip.has_results:
-        return _Row(clip.name, (clip.name, clip.status, clip.reason, 0, None), [], (), (), "", clip.record.source)
-    measures = clip.measures()
-    flags = [
-        measures.pop("flags", ""),
-        EARLIER_RUN * bool(clip.record.later_failure),
-        OLD_RULES * (not clip.has_states),
-    ]
-    config_hash = short_hash(json.dumps(row_settings(clip.config), sort_keys=True))
-    return _Row(
-        name=clip.name,
-        first_cells=(clip.name, clip.status, clip.reason, clip.frame_count, clip.head_share),
-        flags=list(filter(None, flags)),
-        measure_names=tuple(measures),
-        measures=tuple(measures.values()),
-        made_with=f"model {clip.model_hash[:6]} config {config_hash[:6]}",
-        source=clip.record.source,
-    )

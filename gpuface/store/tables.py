@@ -41,6 +41,10 @@ def do_without_pandas() -> None:
     sys.meta_path.remove(finder)
 
 
+def rounded(columns: Columns) -> Columns:
+    return columns
+
+
 def to_arrow(columns: Columns, metadata: dict[str, Any] | None = None) -> pa.Table:
     """NaN becomes null and `head_source` its names; `metadata` is stored as JSON under the key `gpuface`."""
     arrays = [_to_array(name, np.asarray(values)) for name, values in columns.items()]
