@@ -15,11 +15,9 @@ from safetensors.numpy import save_file
 from gpuface.core.columns import ANGLES
 from gpuface.core.errors import GpufaceError, VideoError
 from gpuface.pose_features import report, study
-from gpuface.pose_features.apply import with_pose_columns
-from gpuface.pose_features.extract import clip_pictures
+from gpuface.pose_features.apply import clip_pictures, with_pose_columns
 from gpuface.pose_features.labels import read_labels
-from gpuface.pose_features.model import PoseModel
-from gpuface.pose_features.points import POINT_COLUMNS
+from gpuface.pose_features.model import POINT_COLUMNS, PoseModel
 from gpuface.pose_features.samples import gather, given_landmarks, run_pipeline
 from gpuface.pose_features.settings import FEATURES, Feature
 from gpuface.pose_features.study import Options

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuface.core.columns import ANGLES
 from gpuface.core.errors import GpufaceError
-from gpuface.pose_features.points import POINT_COLUMNS, six_points
+from gpuface.pose_features.model import POINT_COLUMNS, six_points
 from gpuface.sheets.sheet import Sheet, read_sheet
 
 MAX_ROWS = 500_000

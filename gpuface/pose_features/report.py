@@ -5,8 +5,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from gpuface.pose_features.study import FeatureComparison
-from gpuface.pose_features.validation import DEFAULT, DEFAULT_CENTRED
+from gpuface.pose_features.study import DEFAULT, DEFAULT_CENTRED, FeatureComparison
 from gpuface.sheets.sheet import write_sheet
 from gpuface.sheets.terminal import text_table
 from gpuface.study.figures import new_figure, save_figure
