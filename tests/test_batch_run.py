@@ -227,7 +227,7 @@ def test_a_status_cut_short_is_redone_and_a_newer_one_is_left_alone(clips, out):
     (out / "a.mp4.status.json").write_bytes(before["a.mp4.status.json"][:50])
     assert run(clips, out).done == 1
     assert contents(out).items() >= before.items()
-    (out / "a.mp4.status.json").write_text('{"gpuface_status": 3}')
+    (out / "a.mp4.status.json").write_text('{"gpuface_status": 4}')
     with pytest.raises(GpufaceError, match="upgrade"):
         run(clips, out)
     assert (out / "a.mp4.frames.parquet").read_bytes() == before["a.mp4.frames.parquet"]

@@ -12,15 +12,14 @@ from functools import lru_cache, partial
 from itertools import pairwise
 from pathlib import Path
 
-from gpuface.core.errors import GpufaceError, VideoError, printable
+from gpuface.core.errors import GpufaceError, printable
 from gpuface.core.files import TEMPORARY_PREFIX, short_hash
 from gpuface.core.pictures import is_numbered_picture
 from gpuface.sheets.sheet import Row, read_column, read_sheet
 from gpuface.store import layout
+from gpuface.store.identity import VideoIdentity
 from gpuface.store.layout import Extra
 from gpuface.store.names import ClipIndex, UnknownClipError
-from gpuface.store.recipe import VideoIdentity
-from gpuface.store.stamps import stamp_of
 
 VIDEO_SUFFIXES = (
     ".264", ".265", ".3g2", ".3gp", ".asf", ".avi", ".dav", ".divx", ".dv", ".f4v", ".flv", ".h264", ".h265", ".hevc",
@@ -60,15 +59,10 @@ class InputClip:
 
     def as_source(self) -> VideoIdentity:
         """Identifies the video, for which it reads a few samples of it."""
-        stamp, problem = None, self.problem
-        try:
-            stamp = None if problem else stamp_of(self.source, self.fps, self.segments)
-        except VideoError as error:
-            problem = str(error)
         names = tuple(self._names(self.min_depth))
-        return VideoIdentity(
-            self.source, names, names.index(self.name), stamp, problem, self.fps, self.segments, self.spans
-        )
+        preferred = names.index(self.name)
+        video = VideoIdentity(self.source, names, preferred, None, self.problem, self.fps, self.segments, self.spans)
+        return video if self.problem else video.restamped()
 
     def _names(self, first_depth: int) -> Iterator[str]:
         """Yields ever longer names, for when another clip has the shorter."""

@@ -11,7 +11,8 @@ from gpuface.core.errors import GpufaceError
 if TYPE_CHECKING:
     from gpuface.core.columns import Columns
     from gpuface.core.config import Config
-    from gpuface.store.recipe import Drafted, Job, Recipe, VideoIdentity
+    from gpuface.store.identity import VideoIdentity
+    from gpuface.store.recipe import Drafted, Job, Recipe
     from gpuface.video import Video
 
 BYTES_PER_WORKER = 1 << 20  # of video, to be worth starting a worker before any clip's length is known
@@ -81,7 +82,7 @@ class FindEvents:
     """Write a clip's findings again from its stored table."""
 
     job: "Job"
-    table: Path
+    table: Path | None = None
 
 
 Task = AnalyseClip | AnalysePart | Join | FindEvents
