@@ -25,7 +25,7 @@ class FoundActivities(NamedTuple):
 
 
 def find_activities(columns: Columns, timeline: Timeline, has_head: np.ndarray, usable: np.ndarray) -> FoundActivities:
-    """Finds none in columns without log odds. Only `usable` frames (N,) can count as seen."""
+    """Decides on each activity that has a column of log odds. Only `usable` frames (N,) can count as seen."""
     probabilities = {
         name.removeprefix(LOG_ODDS): probability_of(values) for name, values in columns.items() if LOG_ODDS in name
     }
@@ -41,7 +41,8 @@ def find_activities(columns: Columns, timeline: Timeline, has_head: np.ndarray, 
         return np.interp(timeline.starts, timeline.starts[looked], values[looked])
 
     spacing_s = np.gradient(timeline.starts[looked]) if looked.sum() > 1 else np.zeros(1)
-    weight = MAX_PICTURE_S / np.interp(timeline.starts, timeline.starts[looked], spacing_s).clip(MAX_PICTURE_S)
+    spacing_s = spacing_s.clip(MAX_PICTURE_S, MAX_LOOK_GAP_S)
+    weight = MAX_PICTURE_S / np.interp(timeline.starts, timeline.starts[looked], spacing_s)
 
     def decide(probability: np.ndarray, min_evidence_s: float = MIN_EVIDENCE_S) -> np.ndarray:
         evidence = np.where(seen, weight * (2 * in_every_frame(probability) - 1), -np.inf)
