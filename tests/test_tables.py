@@ -10,7 +10,7 @@ from hypothesis.extra.numpy import arrays
 
 from gpuface.core.config import load_config, provenance
 from gpuface.core.errors import GpufaceError
-from gpuface.store.tables import read_frames, read_provenance, to_arrow, write_chunks, write_table
+from gpuface.store.tables import read_frames, read_provenance, rounded, to_arrow, write_chunks, write_table
 
 FORMATS = ["parquet", "csv"]
 
@@ -45,6 +45,26 @@ def test_other_tools_see_nulls_and_names_and_provenance_is_kept(tmp_path, kind):
     assert list(read_frames(path, ["yaw"])) == ["yaw"]
     with pytest.raises(GpufaceError, match="pitch"):
         read_frames(path, ["pitch"])
+
+
+@given(values=arrays(np.float32, 8, elements=st.floats(0, 4096, width=32) | st.just(np.nan)))
+def test_rounding_keeps_nulls_and_small_confidences_and_stays_within_half_a_step(values):
+    exact = dict.fromkeys(("x_0", "yaw", "mouth_gap", "gaze_confidence"), values)
+    exact |= {"interocular_px": np.float32([np.nan, 10, 30, 48, 95, 96, 191, 192]), "time_s": values / np.float64(3)}
+    found = rounded(exact)
+    limits = {"x_0": np.array([1, 1, 1, 1, 1, 2, 2, 4]) / 8, "yaw": 2**-13, "mouth_gap": 2**-19, "time_s": 0}
+    for name, limit in (limits | {"gaze_confidence": values * 2**-13}).items():
+        assert found[name].dtype == exact[name].dtype
+        assert (np.isnan(found[name]) == np.isnan(values)).all()
+        assert not (np.abs(found[name] - exact[name]) > limit).any()
+
+
+@pytest.mark.parametrize("count", [0, 200])
+def test_embeddings_take_a_byte_for_each_number(tmp_path, count):
+    embeddings = np.random.default_rng(0).integers(-127, 128, (count, 768), np.int8)
+    write_table(tmp_path / "t.parquet", {"embedding": embeddings}, {})
+    np.testing.assert_array_equal(read_frames(tmp_path / "t.parquet")["embedding"], embeddings, strict=True)
+    assert (tmp_path / "t.parquet").stat().st_size < 800 * count + 2000
 
 
 def test_an_image_named_like_a_formula_stays_text_in_csv(tmp_path):

@@ -97,14 +97,6 @@ class StoredClip:
         path = self.path(layout.STATES)
         return read_states(path) if self.has_states and path.exists() else None
 
-    def find(self, corrections: "Sequence[Correction] | None" = None) -> Any:
-        from gpuface.behaviour.findings import find
-
-        return find(self.signals(), self.settings(), self.corrections() if corrections is None else corrections)
-
-    def states(self) -> "States":
-        return self.stored_states() or self.find().states
-
     def measures(self) -> dict[str, Any]:
         """The flags, trip measures and calibration; empty if there are none."""
         return read_trip(self.path(layout.TRIP)).get("measures", {}) if self.has_results else {}

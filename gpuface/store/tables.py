@@ -11,13 +11,32 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gpuface.core.columns import FRAME_COLUMNS, HEAD_SOURCES, Columns
+from gpuface.core.columns import (
+    ANGLES,
+    FRAME_COLUMNS,
+    GAPS,
+    GAZE,
+    HEAD_BOX,
+    HEAD_SOURCES,
+    LANDMARK_X,
+    LANDMARK_Y,
+    RAW_GAPS,
+    Columns,
+)
 from gpuface.core.errors import GpufaceError
 from gpuface.core.files import atomic_path
 from gpuface.core.release import FORMAT_VERSION, PROVENANCE_SUFFIX, check_version
 from gpuface.sheets.sheet import protect_text, restore_text
 
 METADATA_KEY = b"gpuface"
+
+# Steps are powers of two, so that the low bits of a float are zero. What events are found from gets fine ones.
+LANDMARK_STEP_PX = 1 / 4  # it doubles with each doubling of the distance between the eyes beyond USUAL_FACE_PX
+USUAL_FACE_PX = 48
+STEPS = (
+    dict.fromkeys(HEAD_BOX, 1 / 8) | dict.fromkeys((*ANGLES, *GAZE), 2**-12) | dict.fromkeys(GAPS + RAW_GAPS, 2**-18)
+)
+SIGNIFICANT_BITS = 13  # of all other measurements
 _CSV_TYPES = dict.fromkeys(FRAME_COLUMNS, pa.float32()) | {
     "frame": pa.int64(),
     "time_s": pa.float64(),
@@ -42,7 +61,19 @@ def do_without_pandas() -> None:
 
 
 def rounded(columns: Columns) -> Columns:
-    return columns
+    """Round a frame table's measurements to steps far below their error, which lets it compress to a quarter."""
+    doublings = np.floor(np.log2(np.fmax(columns["interocular_px"] / USUAL_FACE_PX, 1)))
+    steps = dict.fromkeys((*LANDMARK_X, *LANDMARK_Y), LANDMARK_STEP_PX * np.exp2(doublings)) | STEPS
+
+    def round_column(name: str, values: np.ndarray) -> np.ndarray:
+        if values.dtype != np.float32:
+            return values
+        if name in steps:
+            return np.round(values / steps[name]) * steps[name] + 0  # adding zero turns -0.0 into 0.0
+        fraction, exponent = np.frexp(values)  # so that a small confidence never becomes 0
+        return np.ldexp(np.round(fraction * 2**SIGNIFICANT_BITS), exponent - SIGNIFICANT_BITS)
+
+    return {name: round_column(name, values) for name, values in columns.items()}
 
 
 def to_arrow(columns: Columns, metadata: dict[str, Any] | None = None) -> pa.Table:
@@ -154,9 +185,15 @@ def _writer(file: Any, schema: pa.Schema, as_csv: bool) -> Any:
         from pyarrow import csv
 
         return csv.CSVWriter(file, schema)
-    # Measurements never repeat and are never searched by range: dictionaries and statistics only cost time.
+    floats = [field.name for field in schema if pa.types.is_floating(field.type)]
     return pq.ParquetWriter(
-        file, schema, compression="none", use_dictionary=["head_source", "zone"], write_statistics=["frame", "time_s"]
+        file,
+        schema,
+        compression="zstd",
+        compression_level=3,
+        use_byte_stream_split=floats,  # a float's high bytes change slowly, and its low ones are zero
+        use_dictionary=["head_source", "zone", "embedding.list.element"],
+        write_statistics=["frame", "time_s"],
     )
 
 
