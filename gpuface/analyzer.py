@@ -11,7 +11,7 @@ from gpuface.core.activities import split_embeddings
 from gpuface.core.config import Config
 from gpuface.core.errors import GpufaceError
 from gpuface.engine.pipeline import Engine
-from gpuface.store.tables import to_arrow
+from gpuface.store.tables import rounded, to_arrow
 from gpuface.video import Video
 from gpuface.video.in_memory import InMemoryVideo
 
@@ -61,7 +61,7 @@ class Analyzer:
         with self._engine.open(path, decoder, fps) if is_file else _in_memory(path, fps) as video:
             columns, provenance = self._engine.analyse(video)
         name = Path(path).name if is_file else "frames"
-        return clip_in_memory(name, columns, self.config.events, provenance["video"])
+        return clip_in_memory(name, rounded(columns), self.config.events, provenance["video"])
 
     def video(self, path: str | Path, decoder: str = "auto", fps: float | None = None) -> pa.Table:
         """Gives the frame table alone. The arguments and errors are those of `clip`.
@@ -103,7 +103,7 @@ class Analyzer:
     def _frame_table(self, video: Video) -> pa.Table:
         columns, provenance = self._engine.analyse(video)
         rows, _ = split_embeddings(columns)
-        return to_arrow(rows, provenance)
+        return to_arrow(rounded(rows), provenance)
 
 
 def _in_memory(frames: Any, fps: float | None) -> Video:
