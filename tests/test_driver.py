@@ -9,7 +9,7 @@ import pytest
 from results import centres, configured, landmark_error, landmarks
 
 from gpuface import Analyzer, GpufaceError
-from gpuface.engine import locate
+from gpuface.engine import follow
 from gpuface.engine.survey import search
 from gpuface.training.rendering.scene import Moment, Scene
 from gpuface.video import open_video
@@ -114,7 +114,7 @@ def test_a_head_turned_away_keeps_its_box_and_has_no_face(analyzer):
 @pytest.mark.parametrize("is_blacked_out", [False, True])
 def test_the_view_is_searched_again_only_if_the_tracker_loses_a_faceless_head(analyzer, monkeypatch, is_blacked_out):
     scene, searches = Scene(240, 200, interocular_px=30), []
-    monkeypatch.setattr(locate, "search", lambda *given: searches.append(given) or search(*given))
+    monkeypatch.setattr(follow, "search", lambda *given: searches.append(given) or search(*given))
     turning = [cv2.cvtColor(scene.render(Moment((yaw, 0, 0))), cv2.COLOR_RGB2GRAY) for yaw in range(0, 160, 8)]
     away = 0 * turning[-1] if is_blacked_out else turning[-1]
     found = analyzer.frames([turning[0]] * 40 + turning + [away] * 70 + turning[::-1] + [turning[0]] * 40).to_pandas()

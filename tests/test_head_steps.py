@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from sklearn.cluster import DBSCAN
 
 from gpuface.core.config import load_config
-from gpuface.core.types import Heads
-from gpuface.head.cabin import is_motionless
+from gpuface.core.types import Faces, Heads
+from gpuface.engine.follow import Followed
 from gpuface.head.cluster import dbscan, eliminate, reachable
 from gpuface.head.people import Detections
-from gpuface.head.track import search_reach, track
+from gpuface.head.track import is_motionless, search_reach, track
 
 rngs = st.integers(0, 2**31).map(np.random.default_rng)
 DRIVER, PASSENGER = np.array([300.0, 100, 75]), np.array([120.0, 110, 60])
@@ -97,3 +97,23 @@ def test_a_head_rest_is_motionless_and_a_head_is_not():
     frames = moving_blob(rng, 170 + rng.normal(0, 3, (20, 2))) + moving_blob(rng, np.full((20, 2), 60))
     found = Detections(np.array([3, 3]), heads_of([(170, 170, 64), (60, 60, 64)]), np.ones(2))
     assert is_motionless(frames, found).tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("ending", "is_kept"),
+    [
+        ([92] * 2, False),
+        ([92] * 20, False),
+        ([-10] * 2, False),  # an ear, taken for a face from the front
+        ([np.nan, -100, -95], True),
+        ([np.nan] * 5 + [-10] * 20, True),  # the head has come back, in poor light
+    ],
+)
+def test_a_hard_turn_does_not_flip_as_the_face_is_lost(ending, is_kept):
+    yaws = np.r_[np.linspace(0, -90, 10), ending]
+    faces, followed = Faces.unknown(len(yaws)), Followed.unknown(len(yaws))
+    faces.angles[:, 0], faces.probability[:], faces.pose_confidence[:] = yaws, 0.95, [1] * 6 + [0.6] * (len(yaws) - 6)
+    followed.add(np.flatnonzero(np.isfinite(yaws)), faces[np.isfinite(yaws)])
+    followed.drop_false_faces(np.arange(len(yaws)) / 15)
+    assert followed.faces.known[:10].all()
+    assert followed.faces.known[10:].tolist() == (np.isfinite(ending) & is_kept).tolist()

@@ -1,6 +1,5 @@
 """The route from a clip to the rows of its frame table: open it, survey it, then follow the driver window by window."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
@@ -18,9 +17,8 @@ from gpuface.core.config import Config, load_config, provenance
 from gpuface.core.errors import VideoError
 from gpuface.core.model import load_model
 from gpuface.engine.activities import ActivityWatcher
-from gpuface.engine.follow import Follower, follow_thinned
+from gpuface.engine.follow import Follower, Steps
 from gpuface.engine.link import Server
-from gpuface.engine.locate import Followed, Steps
 from gpuface.engine.parts import MARGIN_S, WHOLE_CLIP, Part, numbered
 from gpuface.engine.rows import close_up_view, frame_columns, head_boxes, read_parts
 from gpuface.engine.selfcheck import stage_2_runner, tune_for_cpu
@@ -29,7 +27,7 @@ from gpuface.engine.survey import Survey, survey, with_driver
 from gpuface.face.stage import FaceStage, Runner
 from gpuface.head.detect import Detector
 from gpuface.head.frozen import frozen_frames
-from gpuface.video import Segment, Video, Window, open_video, windows
+from gpuface.video import Segment, Video, open_video, windows
 
 CPU = torch.device("cpu")
 
@@ -119,7 +117,7 @@ class Engine:
         view, close_up = survey.view, close_up_view(survey)
         for window in windows(video, view, self.device, part.margin_s, part.start_s, part.stop_s, close_up):
             with cuda.working_on(self.device):
-                followed = self._follow(window, survey, video.info.fps)
+                followed = self._followers[window.pixels.device].follow(window, survey, video.info.fps)
             frozen = frozen_frames(window.pixels, window.times, followed.heads)[window.core]
             followed = followed[window.core]
             parts = read_parts(self.stage, window, followed.faces, view, close_up)
@@ -156,7 +154,7 @@ class Engine:
         with self.open(path, **opening) as video:
             survey = self.survey(video)
             for window in windows(video, survey.view, self.device, MARGIN_S):
-                _, steps = self._follower(window).find(window, survey)
+                _, steps = self._followers[window.pixels.device].find(window, survey)
                 core = window.core
                 for step, found in steps._asdict().items():
                     own = found[(found.frame >= core.start) & (found.frame < core.stop)]
@@ -164,12 +162,3 @@ class Engine:
                     boxes[step].append(np.c_[frame_in_clip, head_boxes(own.heads, survey.view)])
                 frames_done += core.stop - core.start
         return {step: np.concatenate(rows) for step, rows in boxes.items()}
-
-    def _follow(self, window: Window, survey: Survey, fps: float) -> Followed:
-        every = math.floor(self.config.face.fit_every_s * fps)
-        if every > 1 and self.config.face.refine:
-            return follow_thinned(self._follower(window), self.stage, window, survey, every)
-        return self._follower(window).follow(window, survey)
-
-    def _follower(self, window: Window) -> Follower:
-        return self._followers[window.pixels.device]

@@ -16,9 +16,9 @@ from gpuface.core.config import Config
 from gpuface.core.errors import VideoError
 from gpuface.core.types import Heads
 from gpuface.face.stage import FaceStage
-from gpuface.head.cabin import is_motionless
 from gpuface.head.detect import FACE_PX, Detector, largest_at
 from gpuface.head.people import CLOSE_RIVALRY, MIN_SECOND_SIZE_RATIO, SAME_PLACE, Detections, Seating
+from gpuface.head.track import is_motionless
 from gpuface.video import Video, View
 from gpuface.video.view import Pixels
 

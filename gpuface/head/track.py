@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gpuface.core.types import Heads, Rows
 from gpuface.head.detect import look_at
+from gpuface.head.people import Detections
 from gpuface.kernels.twins import has_twin
 
 TEMPLATE = 16  # pixels across a head
@@ -17,6 +18,8 @@ MIN_SCORE, FIRST_TREND = 0.5, 0.9
 DROP = 0.25  # below the trend of its scores, at which a track is lost
 TREND_RATE, TEMPLATE_RATE = 0.3, 0.5  # the newest frame's share in each
 MAX_STEP_S = 1.0  # no track crosses a longer hole in the video
+COMPARED_FRAMES = 9
+MOTIONLESS = 0.99  # correlation of a place with itself at other times; a driver who sits still has about 0.97
 
 
 @has_twin
@@ -94,3 +97,14 @@ def _subpixel_peak(maps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     after = np.c_[maps[rows, y, np.minimum(x + 1, size - 1)], maps[rows, np.minimum(y + 1, size - 1), x]]
     between = (after - before) / np.maximum(4 * height[:, None] - 2 * (before + after), 1e-6)
     return np.c_[x, y] + between - size // 2, height
+
+
+def is_motionless(frames: Tensor, found: Detections) -> np.ndarray:
+    """Marks the detections (K,) that look the same in most of the frames, as a head rest does."""
+    others = np.linspace(0, len(frames) - 1, COMPARED_FRAMES).round().astype(int)
+    rows = np.repeat(np.arange(len(found)), COMPARED_FRAMES)
+    shape = (TEMPLATE, TEMPLATE)
+    now = look_at(frames, found.frame, found.heads, TEMPLATE, shape).repeat_interleave(COMPARED_FRAMES, 0)
+    then = look_at(frames, np.tile(others, len(found)), found.heads[rows], TEMPLATE, shape)
+    likeness = correlations(then, now).cpu().numpy().reshape(len(found), COMPARED_FRAMES)
+    return np.median(likeness, 1) > MOTIONLESS
