@@ -91,10 +91,14 @@ def test_a_run_stores_the_embeddings_that_this_process_gives(study, results):
 
 def test_a_new_activity_is_found_with_no_video_and_then_with_no_torch(study, results, tmp_path):
     copy = shutil.copytree(results, tmp_path / "out")
-    config = config_with(study, '[activities]\neating = []\nReaching = { wordings = ["Reaching back"], bias = 99 }\n')
+    config = config_with(
+        study, '[activities]\neating = []\nsmoking.bias = 99\nReaching = { wordings = ["Reaching back"], bias = 99 }\n'
+    )
     gpuface("events", copy, "--config", config)
     summary = pd.read_csv(copy / "summary.csv").iloc[0]
-    assert (summary.reaching_s, summary.reaching_share) == (4, 1) and pd.isna(summary.get("eating_s"))
+    assert (summary.reaching_s, summary.reaching_share, summary.smoking_s) == (4, 1, 4) and pd.isna(
+        summary.get("eating_s")
+    )
     assert "reaching" in set(load(copy)["trip.mp4"].events.kind)
 
     config = config_with(study, '[activities]\nreaching = { wordings = ["reaching back"], bias = -99 }\n')
@@ -103,6 +107,14 @@ def test_a_new_activity_is_found_with_no_video_and_then_with_no_torch(study, res
     )
     subprocess.run([sys.executable, "-c", program, "events", copy, "--config", config], check=True)
     assert pd.read_csv(copy / "summary.csv").reaching_s.tolist() == [0]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"), [("smoking = false", "list of wordings"), ("blink = ['x']", "blink"), ("x.bias = 1", "wordings")]
+)
+def test_a_mistaken_activity_is_named(study, line, cause):
+    with pytest.raises(GpufaceError, match=cause):
+        load_config(config_with(study, f"[activities]\n{line}"))
 
 
 def test_embeddings_do_not_depend_on_where_parts_begin(study, demo_frames, monkeypatch):

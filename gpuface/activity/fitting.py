@@ -20,7 +20,7 @@ def fit_activity(
     """Fits to int8 embeddings (K, D) and whether each shows the activity (K,). It need not have wordings."""
     if labels.all() or not labels.any():
         raise GpufaceError(f"{name} cannot be learned: the coded time must hold pictures with it and without it")
-    worded = Activity(wordings=activities_of(settings).get(name, Activity()).wordings)
+    worded = Activity(wordings=activities_of(settings).get(name, Activity()).wordings or ())
     alone = settings.model_copy(update={"activities": {name: worded}})
     from_wordings = log_odds(embeddings, alone, model_hash).get(name, 0)
     pictures = unit_length(embeddings)

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import textwrap
 from collections.abc import Sequence
 from functools import cache
 from importlib.util import find_spec
@@ -56,7 +57,8 @@ def _from_hub() -> Path:
     try:
         return Path(snapshot_download(HUB_NAME, revision=HUB_REVISION, allow_patterns=list(FILES)))
     except Exception as error:  # the hub, its HTTP client and the disk each have their own kinds
-        raise GpufaceError(f"cannot download {HUB_NAME} ({first_line(error)[:120]}): {HOW_TO_COPY}") from None
+        reason = textwrap.shorten(first_line(error), 100, placeholder="…")
+        raise GpufaceError(f"cannot download {HUB_NAME} ({reason}): {HOW_TO_COPY}") from None
 
 
 def model_hash(folder: Path) -> str:
@@ -74,12 +76,18 @@ def load_pretrained(class_name: str, folder: Path) -> Any:
     """One part of the model, such as `SiglipVisionModel`. The other parts' weights are not read."""
     import transformers
 
-    transformers.logging.set_verbosity_error()  # it would list every weight of the other side
-    transformers.logging.disable_progress_bar()
+    logs = transformers.logging
+    callers_level, callers_bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
+    logs.set_verbosity_error()  # it would list every weight of the other side
+    logs.disable_progress_bar()
     try:
         return getattr(transformers, class_name).from_pretrained(folder, local_files_only=True)
     except Exception as error:  # a damaged file may fail in any of several libraries
         raise GpufaceError(f"cannot read the activity model in {folder}: {first_line(error)[:200]}") from None
+    finally:
+        logs.set_verbosity(callers_level)
+        if callers_bars:
+            logs.enable_progress_bar()
 
 
 def embed_sentences(folder: Path, sentences: Sequence[str]) -> tuple[np.ndarray, float]:

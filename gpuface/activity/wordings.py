@@ -56,8 +56,11 @@ SHIPPED_VECTORS = ASSETS / "activities.safetensors"
 
 
 def activities_of(settings: EventSettings) -> dict[str, Activity]:
-    """Those that are looked for: the shipped ones, with the config's laid over them."""
-    named = {name: Activity(wordings=wordings) for name, wordings in SHIPPED.items()} | settings.activities
+    """Returns the activities to look for: the shipped ones, with the config's laid over them."""
+    named = dict.fromkeys(SHIPPED, Activity()) | settings.activities
+    for name, activity in named.items():
+        if activity.wordings is None:
+            named[name] = activity.model_copy(update={"wordings": SHIPPED.get(name, ())})
     return {name: activity for name, activity in named.items() if activity.wordings or activity.weights}
 
 
@@ -91,8 +94,8 @@ def log_odds(embeddings: np.ndarray, settings: EventSettings, identity: str) -> 
 
 
 def remember(settings: EventSettings, identity: str) -> dict[str, np.ndarray]:
-    """The vector (D,) of every wording in use. Only one that is neither shipped nor cached needs the model."""
-    own = [wording for activity in settings.activities.values() for wording in activity.wordings]
+    """Returns each wording's vector (D,), and caches it. Only a new wording needs the model."""
+    own = [wording for activity in settings.activities.values() for wording in activity.wordings or ()]
     keys = {wording: _key(wording, identity) for wording in (*_shipped_wordings(), *own)}
     known = _known_vectors()
     for key in keys.values() - known.keys():

@@ -25,12 +25,12 @@ Wording = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True,
 class Activity(BaseModel):
     """Its log odds in a picture are those of its wordings, plus `bias`, plus `weights` times the embedding.
 
-    A config may give the wordings alone. `gpuface fit` writes the rest. With neither, the activity is not looked for.
+    A config may give the wordings alone. `gpuface fit` writes the rest. An empty list turns the activity off.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    wordings: Annotated[tuple[Wording, ...], Field(max_length=MAX_WORDINGS)] = ()
+    wordings: Annotated[tuple[Wording, ...], Field(max_length=MAX_WORDINGS)] | None = None  # None: the shipped ones
     bias: float = 0
     weights: tuple[float, ...] = ()
     model_hash: str | None = None  # of the model whose embeddings the weights were fitted to
@@ -40,15 +40,21 @@ class Activity(BaseModel):
     def _from_wordings(cls, given: Any) -> Any:
         if isinstance(given, str):
             return {"wordings": [given]}
-        return {"wordings": given} if isinstance(given, list | tuple) else given
+        if isinstance(given, list | tuple):
+            return {"wordings": given}
+        if not isinstance(given, dict | cls):
+            raise ValueError('give a list of wordings, such as ["reaching for the radio"], or [] to turn it off')
+        return given
 
 
 def _plain_names(activities: dict[str, Activity]) -> dict[str, Activity]:
-    for name in activities:
+    for name, activity in activities.items():
         if not ACTIVITY_NAME.fullmatch(name):
             raise ValueError(f"the name {name!r} must be at most 64 letters, digits and _, and begin with a letter")
         if name in TAKEN_NAMES:
             raise ValueError(f"the name {name!r} already means something else in gpuface's tables")
+        if activity.wordings is None and not activity.weights and name not in SHIPPED_ACTIVITIES:
+            raise ValueError(f"{name} needs wordings")
     return activities
 
 
