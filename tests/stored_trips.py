@@ -12,12 +12,12 @@ import numpy as np
 from typer.testing import CliRunner
 
 from gpuface.batch.findings import draft_results
+from gpuface.batch.ledger import Ledger
 from gpuface.cli import app
 from gpuface.core.config import load_config, provenance
 from gpuface.store.clip import read_clips
-from gpuface.store.clip_files import names_in, set_aside_for
+from gpuface.store.clip_files import names_in, names_set_aside
 from gpuface.store.identity import VideoIdentity, stamp_of
-from gpuface.store.ledger import Ledger
 from gpuface.store.recipe import Recipe
 
 WIDTH, HEIGHT = 160, 120
@@ -52,7 +52,7 @@ def store(folder, name, columns, codec=None, table=".frames.parquet", view=None,
     else:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"{crc:08x}")
-    ledger = Ledger(folder, Recipe(config.model_dump(mode="json"), frozenset(), "made-up", None, table), "", ())
+    ledger = Ledger(folder, Recipe(config.model_dump(mode="json"), frozenset(), "made-up", None, table), ())
     claim = ledger.claim(VideoIdentity(str(path), (name,), 0, stamp_of(path)))
     video = {"width": WIDTH, "height": HEIGHT, "fps": 15.0, "view": view or {"turn": 0}} | (info or {})
     with mock.patch("gpuface.batch.findings.rounded", lambda chunk: chunk):
@@ -68,7 +68,7 @@ def store(folder, name, columns, codec=None, table=".frames.parquet", view=None,
 
 def all_results(folder):
     """The clips that have results, and the results that are set aside."""
-    return [clip for clip in read_clips(folder, [*names_in(folder), *set_aside_for(folder)]) if clip.has_results]
+    return [clip for clip in read_clips(folder, [*names_in(folder), *names_set_aside(folder)]) if clip.has_results]
 
 
 def gpuface(*arguments, status=0):

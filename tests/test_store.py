@@ -2,18 +2,23 @@
 
 import errno
 import fcntl
+import hashlib
 import itertools
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import av
+import numpy as np
 import pytest
-from batch_support import Killed, contents, drafts, killed_after, make_clip, summary
+from batch_support import Killed, LightAnalyzer, contents, drafts, killed_after, make_clip, summary
 from batch_support import run_inline as run
 from stored_trips import all_results, gpuface
 
 from gpuface.core.errors import GpufaceError
+from gpuface.core.event_settings import EventSettings
+from gpuface.store import clip_files
 from gpuface.store.folder import ResultFolder
 from gpuface.store.layout import Extra
 from gpuface.store.names import AmbiguousClipError, UnknownClipError
@@ -260,3 +265,206 @@ def test_a_result_folder_inside_another_is_left_alone():
     assert contents(OUT) == before
     assert len(summary(OUT)) == 2
     assert not clip("y").corrections()
+
+
+def test_a_clip_is_not_written_into_another_result_folder():
+    run("a/day1", OUT / "fast")
+    before = contents(OUT / "fast")
+    make_clip(Path("a/fast/x.mp4"), 25)
+    assert "another result folder" in run("a", OUT).failures["fast/x.mp4"]
+    assert contents(OUT / "fast") == before
+
+
+def test_files_copied_into_a_folder_of_the_users_own_stay_there():
+    shutil.copytree("out/day1", "out/backup")
+    before = contents(OUT / "backup")
+    assert not run("a", OUT, "fast").failures
+    assert contents(OUT / "backup") == before
+
+
+def make_twin(path, level):
+    """Twins have the same size, date and samples, as uncompressed videos that open and end in black do."""
+    with av.open(path, "w") as container:
+        stream = container.add_stream("rawvideo", 10, width=32, height=32, pix_fmt="gray")
+        for number in range(80):
+            picture = np.full((32, 32), level if 12 <= number < 30 else 0, np.uint8)
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "gray")))
+    os.utime(path, (1e9, 1e9))
+
+
+def level(name):
+    return round(255 * np.nanmax(clip(name).frames(["yaw"])["yaw"]))
+
+
+def correct(name):
+    Path("corrections.csv").write_text(f"clip,action,kind,start_s,end_s\n{name},add,yawn,0,0.4\n")
+    return gpuface("events", OUT, "--corrections", "corrections.csv")
+
+
+def test_videos_with_the_same_samples_are_not_copies():
+    make_twin("a/p.avi", 100)
+    run("a", OUT)
+    correct("p")
+    make_twin("a/q.avi", 200)
+    run("a", OUT)
+    assert clip("p").former_ids == clip("q").former_ids
+    assert set(summary(OUT, "copy_of").values()) == {("",)}
+    assert [len(clip(name).corrections()) for name in "pq"] == [1, 0]
+    assert ResultFolder(OUT).with_content(*clip("p").former_ids) == []
+
+    for old, new in itertools.pairwise(["spare", "a/p.avi", "a/q.avi", "spare"]):
+        Path(new).rename(old)
+    assert run("a", OUT).moved == 2
+    assert [(level(name), len(clip(name).corrections())) for name in "pq"] == [(200, 0), (100, 1)]
+
+
+@pytest.mark.parametrize("second", ["p", "q"])
+def test_a_video_with_the_same_samples_takes_nothing_from_one_that_is_gone(second):
+    make_twin("a/p.avi", 100)
+    run("a", OUT)
+    correct("p")
+    first = clip("p")
+    Path("a/p.avi").unlink()
+    make_twin(f"a/{second}.avi", 200)
+    run("a", OUT)
+    assert (level(second), clip(second).corrections()) == (200, [])
+    (kept,) = (one for one in all_results(OUT) if one.content_id == first.content_id)
+    assert (kept.table_id, kept.is_intact(".frames.parquet"), len(kept.corrections())) == (first.table_id, True, 1)
+
+
+@pytest.mark.parametrize("during", ["long.mp4", "y.mp4"])
+def test_results_belong_to_the_bytes_that_were_decoded(monkeypatch, during):
+    make_clip(Path("a/long.mp4"), 60)
+    survey = LightAnalyzer.survey
+
+    def swapping(self, video):
+        if video.path.name == during:
+            swap()
+            monkeypatch.setattr(LightAnalyzer, "survey", survey)
+        return survey(self, video)
+
+    monkeypatch.setattr(LightAnalyzer, "survey", swapping)
+    assert list(run("a", OUT, "fast").failures) == ["day2/y.mp4"] * (during == "y.mp4")
+    done = {name: frames for name, (status, frames) in summary(OUT, "status", "frames").items() if status == "done"}
+    assert done.items() <= {"long.mp4": "60", "day1/x.mp4": "30", "day2/y.mp4": "20"}.items()
+    run("a", OUT, "fast")
+    assert (clip("x").frame_count, clip("y").frame_count) == (30, 20)
+    assert (has_the_users_work("x"), has_the_users_work("y")) == (False, True)
+
+
+def test_a_moved_or_touched_video_is_not_analysed_again_and_an_untouched_one_is_not_read(monkeypatch):
+    Path("a/day1/x.mp4").touch()
+    assert run("a", OUT).skipped == 2
+    monkeypatch.setattr(hashlib, "file_digest", None)
+    Path("a").rename("b")
+    assert (run("b", OUT).moved, run("b", OUT).skipped) == (2, 2)
+
+
+def flagged(flag):
+    return [name for name, (flags,) in summary(OUT, "flags").items() if flag in flags.split("; ")]
+
+
+def test_what_was_chosen_for_a_folder_holds_for_new_clips():
+    gpuface(
+        "events", OUT, "--config", config("[events]\nyawn_s = 3\n[zones]\nradio = {yaw = [9, 50], pitch = [9, 40]}")
+    )
+    gpuface("events", OUT, "--open-gap", 0.2, "--clip", "Day2")
+    make_clip(Path("a/new.mp4"), 21)
+    make_clip(Path("a/day2/later.mp4"), 22)
+    run("a", OUT)
+    assert [(clip(name).settings().yawn_s, *clip(name).settings().zones) for name in ("new", "later")] == [
+        (3, "radio")
+    ] * 2
+    assert [clip(name).settings().open_gap for name in ("new", "later")] == [None, 0.2]
+    assert clip("new").settings().forward is None
+    assert flagged("own_settings") == ["day1/x.mp4", "day2/later.mp4", "day2/y.mp4"]
+
+    gpuface("events", OUT, "--reset")
+    make_clip(Path("a/day2/last.mp4"), 23)
+    run("a", OUT)
+    assert clip("last").settings() == EventSettings()
+    assert not flagged("own_settings")
+
+
+def test_a_new_clip_takes_the_threshold_that_a_run_newly_names():
+    gpuface("events", OUT, "--config", config("[events]\nyawn_s = 3"))
+    make_clip(Path("a/new.mp4"), 21)
+    run("a/new.mp4", OUT, config("[events]\nyawn_s = 2"))
+    assert [clip(name).settings().yawn_s for name in ("new", "y")] == [2, 3]
+    assert len(set(summary(OUT, "made_with").values())) == 2
+    assert flagged("own_settings")
+
+
+def test_made_with_covers_the_rules_and_the_arithmetic(monkeypatch):
+    provenance = LightAnalyzer.provenance
+    monkeypatch.setattr(LightAnalyzer, "provenance", lambda self: provenance(self) | {"arithmetic": "int8"})
+    run(make_clip(Path("a/z.mp4"), 25), OUT)
+    made_with = summary(OUT, "made_with")
+    assert made_with["day1/x.mp4"] == made_with["day2/y.mp4"] != made_with["z.mp4"]
+    monkeypatch.setattr("gpuface.batch.ledger.RULES", "later")
+    assert run("a/day1", OUT).updated == 1
+    assert len(set(summary(OUT, "made_with").values())) == 3
+
+
+def test_no_export_outlasts_the_events_that_it_shows():
+    for target in ("states", "elan", "openface"):
+        gpuface("export", OUT, "--to", target)
+    gpuface("events", OUT)
+    assert len(list(OUT.rglob("*.eaf"))) == len(list(OUT.rglob("*.states.csv"))) == 2
+    Path("corrections.csv").write_text("clip,action,kind,start_s,end_s\nx,reject,head_off_road,0,0.5\n")
+    assert "1 of 1 clips" in gpuface("events", OUT, "--corrections", "corrections.csv")
+    exports = (Extra.STATES, Extra.ELAN, Extra.OPENFACE)
+    assert [clip(name).path(extra).exists() for name in "xy" for extra in exports] == [False, False] + [True] * 4
+
+
+def test_corrections_that_were_set_aside_are_flagged_until_they_are_taken_back():
+    make_clip(Path("a/day1/x.mp4"), 25)  # as when a copy finishes
+    run("a", OUT)
+    make_clip(Path("a/day1/x.mp4"), 26)
+    run("a", OUT, "fast")
+    gpuface("events", OUT)
+    assert flagged("corrections_set_aside") == ["day1/x.mp4"]
+    for wrong in ([], ["--clip", "y"]):
+        with pytest.raises(GpufaceError, match="--clip"):
+            gpuface("events", OUT, "--take-back", *wrong)
+    gpuface("events", OUT, "--take-back", "--clip", "x")
+    assert has_the_users_work("x")
+    assert not flagged("corrections_set_aside")
+    assert run("a", OUT, "fast").skipped == 2
+
+
+def test_a_video_moved_over_a_corrected_one_is_flagged_too():
+    Path("a/day2/y.mp4").replace("a/day1/x.mp4")
+    assert run("a", OUT).moved == 1
+    assert summary(OUT, "frames") == {"day1/x.mp4": ("30",)}
+    assert flagged("corrections_set_aside") == ["day1/x.mp4"]
+
+
+def test_a_number_that_a_spreadsheet_may_have_shortened_is_ambiguous():
+    for frames, name in enumerate(("3.1", "3.10", "007", "30"), 21):
+        make_clip(Path(f"a/{name}.mp4"), frames)
+    run("a", OUT)
+    with pytest.raises(AmbiguousClipError, match=r"'3\.1\.mp4' or '3\.10\.mp4'"):
+        clip("3.1")
+    names = [clip(name).name for name in ("3.1.mp4", "3.10", "7", "007", "30")]
+    assert names == ["3.1.mp4", "3.10.mp4", "007.mp4", "007.mp4", "30.mp4"]
+
+
+def test_work_on_one_clip_reads_no_others_and_leaves_the_same_summary(monkeypatch):
+    monkeypatch.setattr("gpuface.store.summary.MIN_INDEXED_CLIPS", 30)
+    for number in range(40):  # identical blank segments, and enough of them for all cores
+        shutil.copy("a/day2/y.mp4", f"a/day2/blank{number}.mp4")
+    run("a", OUT)
+    assert "42 of 42" in gpuface("events", OUT, "--config", config("[events]\nyawn_s = 3"))
+    read, read_status = set(), clip_files.read_status
+    with monkeypatch.context() as watching:
+        watching.setattr(clip_files, "read_status", lambda path: read.add(path.name) or read_status(path))
+        correct("x")
+        assert run(make_clip(Path("a/new.mp4"), 21), OUT).done == 1
+        results = ResultFolder(OUT)
+        assert (results.count, results.flags(results.clip("X")).endswith("own_settings")) == (43, True)
+    assert len(read) <= 3
+    updated = contents(OUT)
+    Index(OUT).write_summary()
+    assert contents(OUT) == updated
+    assert len(flagged("copy")) == 40

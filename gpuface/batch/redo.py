@@ -95,6 +95,8 @@ def redo_events(
     taken_back = defaultdict(list)
     for clip in clips() if changes.take_back else ():
         taken_back[clip.content_id] += [row for earlier in clip.predecessors() for row in earlier.corrections()]
+    if changes.take_back and not any(taken_back.values()):
+        raise GpufaceError("nothing to take back: no clip that --clip names has the flag corrections_set_aside")
 
     def redo(listed: StoredClip) -> int | None:
         """Return the number of corrections that were merged, or None if the clip fails."""

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from gpuface.batch.ledger import Claim, Ledger
 from gpuface.batch.report import Reporter
 from gpuface.batch.tasks import (
     Advanced,
@@ -22,11 +23,9 @@ from gpuface.batch.tasks import (
     Written,
     useful_workers,
 )
-from gpuface.behaviour.findings import RULES
 from gpuface.core.errors import GpufaceError
 from gpuface.store.clip_files import BusyError
 from gpuface.store.identity import VideoIdentity
-from gpuface.store.ledger import Claim, Ledger
 from gpuface.store.recipe import Job
 
 RECHECK_S = 0.5
@@ -37,7 +36,7 @@ def run_clips(
     folder: Path, sources: list[VideoIdentity], all_paths: set[str], setup: Setup, pool: WorkerPool, reporter: Reporter
 ) -> None:
     """Bring these clips' results up to date, and then summary.csv. `all_paths` include those of other shards."""
-    ledger = Ledger(folder, setup.recipe, RULES, all_paths)
+    ledger = Ledger(folder, setup.recipe, all_paths)
     unfinished = ledger.unfinished(sources)
     reporter.report.skipped += len(sources) - len(unfinished)
     pool.expect(sum(map(useful_workers, unfinished)))
@@ -46,7 +45,7 @@ def run_clips(
     try:
         Scheduler(pool, ledger, reporter).run(unfinished)
     finally:
-        reporter.report.moved = ledger.moved
+        reporter.report.moved = ledger.catalogue.moved
         try:
             ledger.write_summary()
         except OSError as error:
@@ -130,9 +129,7 @@ class Scheduler:
         job = claim.job
         self._open[job.name] = _OpenClip(claim)
         self._reporter.began(job.name, source.size)
-        self._queue.append(
-            AnalyseClip(job, self._shares(source)) if claim.needs_table else FindEvents(job, job.earlier_table)
-        )
+        self._queue.append(AnalyseClip(job, self._shares(source)) if claim.needs_table else FindEvents(job))
 
     def _shares(self, source: VideoIdentity) -> int:
         """Only a clip that is a large share of the work left is cut."""

@@ -12,7 +12,6 @@ from gpuface.core.errors import GpufaceError
 from gpuface.core.event_settings import EventSettings
 from gpuface.core.files import atomic_path
 from gpuface.store import layout
-from gpuface.store.recipe import Recipe
 from gpuface.store.status import Status, read_trip
 
 Values = dict[str, Any]  # by the names of EventSettings, as JSON holds them
@@ -85,13 +84,6 @@ def stored_choices(status: Status, trip_path: Path) -> Choices:
         pooled = {name: given.pop(name) for name in calibration}
         return Choices(given, pooled)
     return Choices(given)
-
-
-def still_given(given: Values, earlier_config: Values, recipe: Recipe) -> Values:
-    """A setting that a run's config names, with another value than the run before, is the user's latest word."""
-    before, now = event_values(earlier_config), recipe.config["events"]
-    renewed = {name for name in recipe.named_settings if before[name] != now[name]}
-    return {name: value for name, value in given.items() if name not in renewed}
 
 
 def event_values(config: Values) -> Values:

@@ -142,7 +142,7 @@ class ClipFiles:
         self._remove_empty_folders()
 
     def set_aside(self, status: Status) -> "ClipFiles":
-        """Move the results to a new folder, where `set_aside_for` finds them."""
+        """Move the results to a new folder, where `names_set_aside` finds them."""
         assert status.stamp
         aside = ClipFiles(self.folder, f"{layout.SET_ASIDE_FOLDER}/{status.stamp.sample_id}/")
         with locked(self.folder, aside.name, wait=True):
@@ -198,7 +198,7 @@ class ClipFiles:
                 (self.folder / parent).rmdir()
 
 
-def set_aside_for(folder: Path, sample_id: str = "") -> list[str]:
+def names_set_aside(folder: Path, sample_id: str = "") -> list[str]:
     """The names of the results that were set aside for videos with these samples, or for any, newest first."""
     top = folder / layout.SET_ASIDE_FOLDER / sample_id
     found = {}

@@ -25,7 +25,6 @@ class ResultFolder:
         if not self.path.is_dir():
             raise GpufaceError(f"{path} is not a folder")
         self.index = Index(self.path, to_update)
-        self.summary_path = self.path / layout.SUMMARY
         self.disagreements_path = self.path / layout.DISAGREEMENTS
         self.review_folder = self.path / layout.REVIEW_FOLDER
 
@@ -91,17 +90,13 @@ class ResultFolder:
         """The header and rows of summary.csv, made from the clips as they are now."""
         return Index(self.path).rebuilt().rows()
 
-    def summary_row(self, clip: StoredClip) -> dict[str, Any]:
-        return self.index.row(clip)
-
     def flags(self, clip: StoredClip) -> str:
-        return self.index.row(clip)["flags"]
+        """The clip's flags, as in summary.csv."""
+        return self.index.flags_and_original(clip)[0]
 
     def copy_of(self, clip: StoredClip) -> str:
-        return self.index.row(clip)["copy_of"]
-
-    def made_with(self, clip: StoredClip) -> str:
-        return self.index.row(clip)["made_with"]
+        """The name of the clip that this one is a copy of, or an empty string."""
+        return self.index.flags_and_original(clip)[1]
 
     def _select(self, name: str) -> list[str]:
         if below := self.below(name):

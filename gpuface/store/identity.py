@@ -70,7 +70,11 @@ class VideoIdentity:
 
     @lru_cache(256)  # noqa: B019 (the stamp is part of the key, and these objects are small)
     def content_id(self) -> str:
-        return content_id_of(self.path, self.fps, self.segments)
+        """Read the video whole. One that cannot be read is like no other."""
+        try:
+            return content_id_of(self.path, self.fps, self.segments)
+        except VideoError:
+            return f"unreadable {self.path}"
 
 
 def stamp_of(source: str | Path, fps: float | None = None, segments: Sequence[str] = ()) -> Stamp:

@@ -7,13 +7,10 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from gpuface.core.devices import usable_cores
 from gpuface.core.errors import GpufaceError, printable
-
-if TYPE_CHECKING:
-    from gpuface.store.clip import StoredClip
 
 MIN_TASKS = 4  # fewer are not worth starting workers for
 
@@ -34,10 +31,10 @@ def on_all_cores(
     return iter(progress(outcomes, doing, len(items) if isinstance(items, Sized) else None)) if doing else outcomes
 
 
-def for_each(clips: Iterable["StoredClip"], doing: str, work: Callable[["StoredClip"], object]) -> int:
+def for_each(clips: Iterable[Any], doing: str, work: Callable[[Any], object]) -> int:
     """Do the work on all cores. One clip's failure is logged and the rest go on. Return the number that failed."""
 
-    def fails(clip: "StoredClip") -> bool:
+    def fails(clip: Any) -> bool:
         try:
             work(clip)
         except GpufaceError as error:

@@ -1,4 +1,4 @@
-"""What goes into a run and what comes out of it, in the terms that the result folder keeps. Importing this is cheap."""
+"""What goes into a run and what comes out of it. Importing this is cheap."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from gpuface.core.files import Checksum
 from gpuface.store.identity import Spans
-from gpuface.store.identity import VideoIdentity as VideoIdentity
 
 if TYPE_CHECKING:
     from gpuface.behaviour.verdicts import Correction
@@ -58,10 +57,4 @@ class Drafted:
     """A clip's new files, whole but not yet in place."""
 
     checksums: dict[str, Checksum]  # by suffix
-    rules: str  # that the findings were made by
     table: TableFacts | None  # None if only the findings are new
-
-
-def row_settings(config: dict[str, Any]) -> dict[str, Any]:
-    """The settings that a frame table depends on. The model counts by its hash, wherever it lies."""
-    return {key: value for key, value in config.items() if key not in ("events", "model", "coding")}

@@ -73,6 +73,11 @@ class Status:
 _FIELDS = [one.name for one in fields(Status)]
 
 
+def row_settings(config: dict[str, Any]) -> dict[str, Any]:
+    """The settings that a frame table depends on. The model counts by its hash, wherever it lies."""
+    return {key: value for key, value in config.items() if key not in ("events", "model", "coding")}
+
+
 def read_status(path: Path) -> Status | None:
     """Return None if there is no such file. One that a power cut left short counts as unfinished."""
     try:

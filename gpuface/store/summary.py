@@ -23,14 +23,13 @@ from gpuface.store.clip import StoredClip, folder_choices, read_clips
 from gpuface.store.clip_files import locked, names_in
 from gpuface.store.names import as_number, backwards, loose
 from gpuface.store.progress import on_all_cores
-from gpuface.store.recipe import row_settings
+from gpuface.store.status import row_settings
 
 if TYPE_CHECKING:
     from gpuface.store.choices import FolderChoices
 
 FIRST_COLUMNS = ("clip", "status", "reason", "frames", "head_share")
 LAST_COLUMNS = ("copy_of", "made_with", "source")
-EARLIER_RUN = "earlier_results"
 MIN_INDEXED_CLIPS = 200  # a smaller folder is read whole in a few hundredths of a second
 MAX_UPDATED_SHARE = 0.1  # of the clips. A command that touches more reads them all, and so sees changes made by hand
 INDEX_VERSION = 1
@@ -77,14 +76,12 @@ class Index:
         """The number of clips that have results."""
         return next(self._query("SELECT count(originality) FROM clips"))[0]
 
-    def row(self, clip: StoredClip) -> dict[str, Any]:
-        """One clip's cells in summary.csv."""
-        entry, names = _entry(clip, self._choices)
-        query = "SELECT cells FROM clips WHERE content_id = ? AND originality NOT NULL ORDER BY originality LIMIT 1"
-        original = next(self._query(query, entry.content_id), [entry.cells])[0]
-        first, flags, measures, last = self._cells(entry.cells, entry.settings, entry.originality and original)
-        header = (*FIRST_COLUMNS, "flags", *json.loads(names), *LAST_COLUMNS)
-        return dict(zip(header, (*first, flags, *map(_number, measures), *last), strict=True))
+    def flags_and_original(self, clip: StoredClip) -> tuple[str, str]:
+        entry, _ = _entry(clip, self._choices)
+        query = "SELECT cells FROM clips WHERE content_id = ? AND originality < ? ORDER BY originality LIMIT 1"
+        (original,) = next(self._query(query, entry.content_id, entry.originality), [None])
+        _, flags, _, (copy_of, *_) = self._cells(entry.cells, entry.settings, original)
+        return flags, copy_of
 
     def rows(self, as_text: bool = False) -> Iterator[Sequence[Any]]:
         """The header and the rows of summary.csv. With `as_text`, the measures stay the strings that are written."""
@@ -130,8 +127,10 @@ class Index:
                 written = write_folder_sheet(self._folder, layout.SUMMARY, self._write_rows)
                 # Without locks, another shard may have written meanwhile, and may have seen more.
                 if all(version in (*earlier, written) for version in _versions(self._folder)):
-                    return self._keep()
+                    break
                 touched = None
+            with suppress(OSError, sqlite3.OperationalError):  # as on a full disk; it is only a cache
+                self._keep()
 
     @cached_property
     def _choices(self) -> "FolderChoices":
@@ -145,12 +144,12 @@ class Index:
     def _cells(self, cells: str, settings: str | None, original: str | None) -> tuple[list, str, list[str], list]:
         """A clip's first cells, flags, measures and last cells. `original` is the `cells` of its video's original."""
         first, flags, measures, last = json.loads(cells)
-        copy_of = json.loads(original)[0][0] if original else first[0]
+        copy_of = json.loads(original)[0][0] if original else ""
         if settings not in (None, self._usual_settings):
             flags.append("own_settings")
-        if is_copy := copy_of != first[0]:
+        if copy_of:
             flags.append("copy")
-        return first, "; ".join(flags), measures.split(",")[1:], [copy_of if is_copy else "", *last]
+        return first, "; ".join(flags), measures.split(",")[1:], [copy_of, *last]
 
     def _write_rows(self, path: Path) -> None:
         with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
@@ -168,6 +167,7 @@ class Index:
         self._db = db = sqlite3.connect("", check_same_thread=False)  # a temporary file, once it outgrows the memory
         db.execute(f"CREATE TABLE clips ({', '.join(Entry._fields)})")
         db.execute("CREATE TABLE measure_names (hash PRIMARY KEY, names)")
+        vars(self).pop("_choices", None)
         self._add(names_in(self._folder))
         for number, key in enumerate((*KEYS, "position", "measure_names, position", "folder_settings")):
             db.execute(f"CREATE INDEX key_{number} ON clips ({key})")
@@ -218,7 +218,7 @@ def _entry(clip: StoredClip, choices: "FolderChoices") -> tuple[Entry, str]:
     record, measures = clip.record, clip.measures()
     flags = {
         measures.pop("flags", ""): True,
-        EARLIER_RUN: record.later_failure,
+        "earlier_results": record.later_failure,
         "old_rules": clip.has_results and not record.rules,
         "corrections_set_aside": clip.predecessors(),
     }

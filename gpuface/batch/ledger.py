@@ -1,44 +1,28 @@
-"""The result folder as one run sees it: which clips need work, and how their new files replace the old.
+"""The result folder as one run sees it: which clips need work, and how their new files replace the old."""
 
-Results belong to the bytes that were decoded. Those that are in another video's way, or whose own video has moved, are
-set aside whole. A video takes back what was set aside for it. Nothing else is ever moved or removed.
-"""
-
-import itertools
 import logging
-import os
-from collections import defaultdict, deque
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections import defaultdict
+from collections.abc import Container, Iterable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from gpuface.batch.moves import Catalogue, set_aside_replaced
+from gpuface.behaviour.findings import RULES
 from gpuface.core.errors import GpufaceError, VideoError, printable
 from gpuface.core.files import Checksum, checksum
 from gpuface.core.release import FORMAT_VERSION
 from gpuface.store import layout
-from gpuface.store.choices import Choices, FolderChoices, still_given
+from gpuface.store.choices import Choices, FolderChoices, Values, event_values
 from gpuface.store.clip import StoredClip, folder_choices, read_clips
-from gpuface.store.clip_files import BusyError, ClipFiles, set_aside_for
+from gpuface.store.clip_files import BusyError, ClipFiles
 from gpuface.store.identity import Spans, VideoIdentity
-from gpuface.store.recipe import Drafted, Job, Recipe, TableFacts, row_settings
-from gpuface.store.status import DONE, FAILED, PARTIAL, UNFINISHED, Status
-from gpuface.store.summary import Index
+from gpuface.store.recipe import Drafted, Job, Recipe, TableFacts
+from gpuface.store.status import DONE, FAILED, PARTIAL, UNFINISHED, Status, row_settings
 
 NOT_FINISHED = "not finished: its run was stopped, or is still at work"
-MAX_COPIES_ASKED = 8  # for their corrections, which every merge writes to all of them
 MIN_GAP_S = 2.0  # spans that lie closer are analysed as one
-SAME_SAMPLES = "content_id BETWEEN ?1 AND ?1 || '-z'"
-
-# What may link a video to an entry, from the surest. `Status.is_of` has the last word.
-CLUES: dict[str, Callable[[VideoIdentity], Sequence[object]]] = {
-    "name": lambda video: video.names,
-    "file": lambda video: [os.path.realpath(video.path)],
-    "date": lambda video: [video.stamp and video.stamp.modified_ns],
-    "content": lambda video: [video.content_id()],
-}
-
 log = logging.getLogger(__name__)
 
 
@@ -60,19 +44,10 @@ class Claim:
 
 
 class Ledger:
-    def __init__(self, folder: Path, recipe: Recipe, rules: str, all_paths: Container[str]) -> None:
-        """`all_paths` are those of the run's videos, other shards' included."""
-        self._folder, self._recipe, self._rules, self._all_paths = folder, recipe, rules, all_paths
+    def __init__(self, folder: Path, recipe: Recipe, all_paths: Container[str]) -> None:
+        self._folder, self._recipe = folder, recipe
         self._choices = self._renew_folder_choices()
-        self._index = Index(folder, to_update=True)
-        self._touched: set[str] = set()
-        self.moved = 0
-        self._set_aside_from: dict[str, list[str]] = defaultdict(list)  # by their video's path
-        for clip in read_clips(folder, set_aside_for(folder)):
-            self._set_aside_from[clip.record.source].append(clip.files.name)
-            if clip.record.arriving:
-                with suppress(BusyError), clip.files.held():  # which settles what a killed command began
-                    pass
+        self.catalogue = Catalogue(folder, all_paths)
 
     def unfinished(self, videos: Iterable[VideoIdentity]) -> list[VideoIdentity]:
         """Let results follow these videos, and return those that still need work."""
@@ -80,7 +55,7 @@ class Ledger:
         for video in videos:
             if not self._is_finished(video):
                 by_samples[video.stamp and video.stamp.sample_id].append(video)
-        changed = self._follow(by_samples.values())
+        changed = self.catalogue.follow(by_samples.values())
         videos = (video for group in by_samples.values() for video in group)
         return [video for video in videos if not (video.path in changed and self._is_finished(video))]
 
@@ -91,13 +66,13 @@ class Ledger:
         """
         if video.stamp and (now := video.restamped()).stamp != video.stamp:
             video = now
-            self._follow([[video]])
-        files = self._files_for(video)
+            self.catalogue.follow([[video]])
+        files = self.catalogue.files_for(video)
         files.check_outside_other_results()
-        self._touched.add(files.name)
+        self.catalogue.touched.add(files.name)
         with ExitStack() as hold:
             old = hold.enter_context(files.held())
-            if self._files_for(video) != files:  # another run has just given the name away
+            if self.catalogue.files_for(video) != files:  # another run has just given the name away
                 raise BusyError
             if self._is_finished(video):
                 return None
@@ -126,7 +101,7 @@ class Ledger:
                 raise VideoError("it changed while it was being analysed: run it again")
             status = self._describe(claim, drafted.table)
             if not claim.is_own:
-                aside = _set_aside_replaced(files, claim.old)
+                aside = set_aside_replaced(files, claim.old)
                 status = replace(status, outputs={}, set_aside=[*status.set_aside, aside.name])
             elif not job.earlier_table or status.spans != claim.old.spans:  # else exports stay true
                 dropped = status.outputs.keys() - {layout.CORRECTIONS, job.earlier_embeddings and layout.EMBEDDINGS}
@@ -134,7 +109,7 @@ class Ledger:
             status,
             later_failure="",
             config=self._recipe.config,
-            rules=drafted.rules,
+            rules=RULES,
             given=claim.choices.given,
             pooled=claim.choices.pooled,
             corrections=written.get(layout.CORRECTIONS, claim.corrections_file),
@@ -153,11 +128,11 @@ class Ledger:
                 _record_failure(claim.video, claim.files, status, reason)
 
     def write_summary(self) -> None:
-        self._index.write_summary(self._touched)
+        self.catalogue.index.write_summary(self.catalogue.touched)
 
     def _renew_folder_choices(self) -> FolderChoices:
         before = folder_choices(self._folder)
-        given = {folder: still_given(values, before.config, self._recipe) for folder, values in before.given.items()}
+        given = {folder: _still_given(values, before.config, self._recipe) for folder, values in before.given.items()}
         now = FolderChoices(given, self._recipe.config)
         if given and now != before:
             (self._folder / layout.INDEX).unlink(missing_ok=True)  # which clips have settings of their own may change
@@ -166,42 +141,25 @@ class Ledger:
 
     # Which clips need work.
 
-    def _at_path(self, video: VideoIdentity) -> list[StoredClip]:
-        """The entries for this path. Those that a user has copied into a folder of their own are passed over."""
-        names = self._index.names("source = ?", os.fsencode(video.path))
-        clips = [clip for clip in read_clips(self._folder, names) if clip.record.source == video.path]
-        own = [clip for clip in clips if any(f"/{full}".endswith(f"/{clip.files.name}") for full in video.names)]
-        return sorted(own or clips[:1], key=lambda clip: clip.files.name not in video.names)
-
-    def _files_for(self, video: VideoIdentity) -> ClipFiles:
-        """The name that the video has already, or else the first that no other video has."""
-        for clip in self._at_path(video):
-            return clip.files
-        for files in (ClipFiles(self._folder, name) for name in video.new_names):
-            status = files.status()
-            if status is None or status.source in ("", video.path):
-                return files
-            if not status.table and not os.path.lexists(status.source):
-                return files
-        raise GpufaceError("every name that it could have in the output folder is taken")
-
     def _is_finished(self, video: VideoIdentity) -> bool:
         with suppress(GpufaceError, OSError):  # `claim` raises it again
-            clips = self._at_path(video) or list(read_clips(self._folder, [self._files_for(video).name]))
+            clips = self.catalogue.at_path(video) or list(
+                read_clips(self._folder, [self.catalogue.files_for(video).name])
+            )
             if len(clips) != 1:
                 return False
             files, status = clips[0].files, clips[0].record
-            self._touched.add(files.name)
+            self.catalogue.touched.add(files.name)
             corrections = files.path(layout.CORRECTIONS)
             return (
                 files.name in video.names
                 and bool(status.stamp and status.stamp.is_unchanged(video.stamp))
                 and not (status.later_failure or status.arriving)
                 and self._has_table(video, clips[0])
-                and (status.rules, status.config["events"]) == (self._rules, self._recipe.config["events"])
+                and (status.rules, status.config["events"]) == (RULES, self._recipe.config["events"])
                 and all(suffix in status.outputs and files.path(suffix).exists() for suffix in layout.FINDINGS)
                 and (checksum(corrections) if corrections.exists() else None) == status.corrections
-                and not self._set_aside_for(video)
+                and not self.catalogue.set_aside_for(video)
             )
         return False
 
@@ -238,8 +196,8 @@ class Ledger:
             clip.files.check_free(suffix for suffix in wanted if suffix not in old.outputs)
         has_own_results = clip.has_results and old.is_of(video)
         is_own = has_own_results or not clip.has_results
-        copies = [] if has_own_results else self._copies(video)
-        taken_back = self._set_aside_for(video)
+        copies = [] if has_own_results else self.catalogue.copies(video)
+        taken_back = self.catalogue.set_aside_for(video)
         if taken_back:
             log.info("%s: taking back the settings and corrections that were set aside", printable(clip.name))
         priors = [*[clip] * is_own, *copies, *taken_back]
@@ -247,7 +205,7 @@ class Ledger:
         choices = next(filter(Choices().__ne__, map(StoredClip.choices, priors)), Choices())
         if choices.given:
             config = next(prior.config for prior in priors if prior.choices() == choices)
-            choices = replace(choices, given=still_given(choices.given, config, recipe))
+            choices = replace(choices, given=_still_given(choices.given, config, recipe))
         if not has_own_results:
             choices = replace(choices, given=self._choices.for_clip(clip.name) | choices.given)
 
@@ -286,23 +244,13 @@ class Ledger:
             hold=ExitStack(),
         )
 
-    def _copies(self, video: VideoIdentity) -> list[StoredClip]:
-        """A few clips with results of this video. It is read whole only if some clip has the same samples."""
-        assert video.stamp
-        if not self._index.names(f"{SAME_SAMPLES} AND originality NOT NULL", video.stamp.sample_id, limit=1):
-            return []
-        where = "content_id IN (?, ?) AND originality NOT NULL"
-        names = self._index.names(where, video.stamp.sample_id, video.content_id(), limit=MAX_COPIES_ASKED)
-        return [clip for clip in read_clips(self._folder, names) if clip.has_results and clip.record.is_of(video)]
-
-    def _set_aside_for(self, video: VideoIdentity) -> list[StoredClip]:
-        names = set_aside_for(self._folder, video.stamp.sample_id) if video.stamp else []
-        return [clip for clip in read_clips(self._folder, names) if clip.has_results and clip.record.is_of(video)]
-
     def _describe(self, claim: Claim, table: TableFacts) -> Status:
         recipe, old = self._recipe, claim.old
         spans = claim.job.spans if table.info.get("spans") is not None else None
-        from_path, taken_back = self._set_aside_from[claim.video.path], [clip.files.name for clip in claim.taken_back]
+        set_aside = old.set_aside
+        if old.format_version != FORMAT_VERSION:  # an older release, or a killed run, may have left no record of them
+            taken_back = [clip.files.name for clip in claim.taken_back]
+            set_aside = [name for name in self.catalogue.set_aside_from[claim.video.path] if name not in taken_back]
         keeps_all_embeddings = claim.job.earlier_embeddings and spans == old.spans
         return Status(
             status=PARTIAL if table.damage else DONE,
@@ -311,7 +259,7 @@ class Ledger:
             stamp=claim.video.stamp,
             content_id=table.content_id,
             is_copy=claim.is_copy,
-            set_aside=old.set_aside if old.table else [name for name in from_path if name not in taken_back],
+            set_aside=set_aside,
             table=recipe.table,
             frames=table.frames,
             head_share=table.head_share,
@@ -326,128 +274,6 @@ class Ledger:
             outputs=old.outputs,
         )
 
-    # Results follow their video.
-
-    def _follow(self, groups: Iterable[Sequence[VideoIdentity]]) -> set[str]:
-        """Bring each video's results to its name. A group's videos share their samples. Return the paths affected."""
-        pairs = [pair for group in groups for pair in self._pair_with_results(group)]
-        leaving = {clip.files.name for _, clip in pairs}
-        arriving = []
-        for video, listed in pairs:
-            with _left_if_it_fails(listed.name), listed.held() as clip:
-                status = clip.record
-                is_staying = clip.files.name in video.names
-                self.moved += clip.has_results and not (is_staying and status.source == video.path)
-                if is_staying and (status.source, status.stamp) != (video.path, video.stamp):
-                    clip.files.write_status(replace(status, source=video.path, stamp=video.stamp))
-                elif not (is_staying or clip.has_results):
-                    clip.files.remove(status)
-                elif not is_staying:
-                    arriving.append((video, clip.files if clip.files.is_set_aside else clip.files.set_aside(status)))
-                self._note_change(clip.files)
-            for other in self._at_path(video):
-                if other.files.name not in leaving:
-                    self._clear_away(other, video)
-        for video, aside in arriving:
-            with (
-                _left_if_it_fails(aside.name),
-                aside.held() as status,
-                (files := self._files_for(video)).held() as there,
-            ):
-                files.check_outside_other_results()
-                if status and not (there and there.table):
-                    aside.move(replace(status, source=video.path, stamp=video.stamp), files)
-                self._note_change(files)
-        return {video.path for video, _ in pairs}
-
-    def _pair_with_results(self, videos: Sequence[VideoIdentity]) -> Iterator[tuple[VideoIdentity, StoredClip]]:
-        """Give each video at most one entry, by the surest clue first. The videos share their samples."""
-        unpaired, taken = [], set()
-        for video in videos:
-            own = next((clip for clip in self._at_path(video) if clip.has_results and clip.record.is_of(video)), None)
-            if own:
-                taken.add(own.files.name)
-                yield video, own
-            elif video.stamp and video.size:
-                unpaired.append(video)
-        if not (unpaired and (stamp := unpaired[0].stamp)):
-            return
-        names = self._index.names(SAME_SAMPLES, stamp.sample_id) + set_aside_for(self._folder, stamp.sample_id)
-        by_clue: dict[tuple[bool, str, object], deque[StoredClip]] = defaultdict(deque)
-        for clip in read_clips(self._folder, (name for name in names if name not in taken)):
-            for clue, value in self._clues(clip).items():
-                by_clue[clip.has_results, clue, value].append(clip)
-
-        kinds = {key[:2] for key in by_clue}
-        for has_results, clue in filter(kinds.__contains__, itertools.product((True, False), CLUES)):
-            waiting, unpaired = unpaired, []
-            for video in waiting:
-                queues = (by_clue[has_results, clue, value] for value in CLUES[clue](video))
-                clip = next(filter(None, (self._take(video, queue, taken) for queue in queues)), None)
-                if clip:
-                    yield video, clip
-                else:
-                    unpaired.append(video)
-
-    def _clues(self, clip: StoredClip) -> dict[str, object]:
-        """How a video may show that it is this entry's in a new place, and no copy beside it."""
-        status = clip.record
-        if not status.stamp:
-            return {}
-        if clip.files.is_set_aside or not (clip.has_results and status.is_of(status.video_now())):
-            if clip.has_results or not os.path.lexists(status.source):
-                return {"name": clip.files.name, "date": status.stamp.modified_ns, "content": clip.content_id}
-        elif status.source not in self._all_paths:  # the archive was copied to another disk, or is reached by a link
-            return {"name": clip.files.name, "file": os.path.realpath(status.source)}
-        return {}
-
-    def _take(self, video: VideoIdentity, queue: deque[StoredClip], taken: set[str]) -> StoredClip | None:
-        while queue and queue[0].files.name in taken:
-            queue.popleft()
-        for clip in queue:
-            if clip.files.name not in taken and clip.record.is_of(video, clip.files.name in video.names):
-                if clip.files.is_set_aside and self._copies(video):
-                    return None  # they may have gained corrections meanwhile, so the video inherits from all
-                taken.add(clip.files.name)
-                return clip
-        return None
-
-    def _clear_away(self, clip: StoredClip, video: VideoIdentity) -> None:
-        with _left_if_it_fails(clip.name), clip.held() as clip:
-            if not clip.has_results:
-                clip.files.remove(clip.record)
-            elif clip.record.is_of(video):
-                clip.files.set_aside(clip.record)  # from where the video's other entry takes its corrections
-            else:
-                _set_aside_replaced(clip.files, clip.record)
-        self._note_change(clip.files)
-
-    def _note_change(self, files: ClipFiles) -> None:
-        if not files.is_set_aside:
-            self._touched.add(files.name)
-            self._index.update([files.name])
-
-
-@contextmanager
-def _left_if_it_fails(name: str) -> Iterator[None]:
-    try:
-        yield
-    except GpufaceError as error:
-        log.warning("The results of %s stay where they are: %s", printable(name), printable(str(error)))
-
-
-def _set_aside_replaced(files: ClipFiles, status: Status) -> ClipFiles:
-    aside = files.set_aside(status)
-    what, advice = "results and settings", ""
-    if aside.path(layout.CORRECTIONS).exists():
-        what = "results, settings and corrections"
-        advice = ". If it is the same recording, `gpuface events --take-back --clip NAME` applies them to it"
-    where = files.folder / aside.name
-    log.warning(
-        "%s is another video now: the old one's %s are set aside in %s%s", printable(files.name), what, where, advice
-    )
-    return aside
-
 
 def _record_failure(video: VideoIdentity, files: ClipFiles, old: Status, reason: str) -> None:
     if not old.source:
@@ -456,6 +282,13 @@ def _record_failure(video: VideoIdentity, files: ClipFiles, old: Status, reason:
         files.write_status(replace(old, status=FAILED, reason=reason))
     elif video.stamp:  # results are no less true while their disk is away
         files.write_status(replace(old, later_failure=reason))
+
+
+def _still_given(given: Values, earlier_config: Values, recipe: Recipe) -> Values:
+    """A setting that a run's config names, with another value than the run before, is the user's latest word."""
+    before, now = event_values(earlier_config), recipe.config["events"]
+    renewed = {name for name in recipe.named_settings if before[name] != now[name]}
+    return {name: value for name, value in given.items() if name not in renewed}
 
 
 def _joined(held: Spans, wanted: Spans) -> Spans:

@@ -1,1 +1,0 @@
-from gpuface.store.identity import stamp_of as stamp_of
