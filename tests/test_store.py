@@ -270,8 +270,9 @@ def test_a_result_folder_inside_another_is_left_alone():
 def test_a_clip_is_not_written_into_another_result_folder():
     run("a/day1", OUT / "fast")
     before = contents(OUT / "fast")
-    make_clip(Path("a/fast/x.mp4"), 25)
-    assert "another result folder" in run("a", OUT).failures["fast/x.mp4"]
+    make_clip(Path("a/fast/z.mp4"), 25)
+    assert run("a", OUT).done == 1
+    assert clip("z").name == "a/fast/z.mp4"
     assert contents(OUT / "fast") == before
 
 
@@ -463,7 +464,7 @@ def test_work_on_one_clip_reads_no_others_and_leaves_the_same_summary(monkeypatc
         assert run(make_clip(Path("a/new.mp4"), 21), OUT).done == 1
         results = ResultFolder(OUT)
         assert (results.count, results.flags(results.clip("X")).endswith("own_settings")) == (43, True)
-    assert len(read) <= 3
+    assert {name[0].lower() for name in read} == {"x", "n"}
     updated = contents(OUT)
     Index(OUT).write_summary()
     assert contents(OUT) == updated

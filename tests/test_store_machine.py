@@ -7,15 +7,20 @@ from collections import defaultdict
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
-from batch_support import Killed, killed_after, make_clip, run_inline, summary
+import pytest
+from batch_support import Killed, LightAnalyzer, contents, killed_after, make_clip, run_inline, summary
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
-from stored_trips import all_results
+from stored_trips import all_results, gpuface
 
 from gpuface.batch.redo import Changes, redo_events
+from gpuface.core.event_settings import EventSettings
+from gpuface.sheets.sheet import read_sheet
 from gpuface.store.folder import ResultFolder
+from gpuface.store.layout import Extra
 
 PATHS = st.sampled_from(["a/x.mp4", "a/y.mp4", "b/x.mp4", "x.mp4"])
 VIDEOS = st.integers(20, 23)  # a video is known by its number of frames
@@ -24,8 +29,15 @@ PICKS = st.integers(0, 5)
 
 @cache
 def video(frames):
+    """Those of even length are padded alike, and so have the same size and samples."""
     with tempfile.TemporaryDirectory() as folder:
-        return make_clip(Path(folder, "clip.mp4"), frames).read_bytes()
+        data = make_clip(Path(folder, "clip.mp4"), frames).read_bytes()
+    padding = 8000 - len(data)
+    return data if frames % 2 else data + (padding.to_bytes(4) + b"free").ljust(padding, b"\0")
+
+
+def chosen_for(clip):
+    return {name: value for name, value in clip.choices().given.items() if name != "away_s"}
 
 
 class Study(RuleBasedStateMachine):
@@ -39,22 +51,32 @@ class Study(RuleBasedStateMachine):
         self.chosen = defaultdict(dict)
         self.notes = []
         self.names = {}  # by path and video, after the last run of everything
+        self.for_folder = EventSettings().away_s
+        self.inner = None  # the files of a result folder inside the first
+        self.patches = pytest.MonkeyPatch()
+        self.patches.setattr("gpuface.store.identity.SAMPLE_BYTES", 4)
 
     def teardown(self):
+        self.patches.undo()
         shutil.rmtree(self.root)
 
     def clips(self):
         return [clip for clip in ResultFolder(self.out).clips if clip.has_results]
 
     def videos(self):
-        sizes = {len(video(frames)): frames for frames in range(20, 24)}
-        return {path: sizes.get(path.stat().st_size) for path in sorted(self.archive.rglob("*.mp4"))}
+        lengths = {video(frames): frames for frames in range(20, 24)}
+        return {path: lengths.get(path.read_bytes()) for path in sorted(self.archive.rglob("*.mp4"))}
 
     def pick(self, items, number):
         return list(items)[number % len(items)]
 
-    @initialize(folder=st.sampled_from(["", "a"]))
-    def begin(self, folder):
+    @initialize(folder=st.sampled_from(["", "a"]), indexed=st.booleans(), locks=st.booleans())
+    def begin(self, folder, indexed, locks):
+        if indexed:  # as a large folder is
+            self.patches.setattr("gpuface.store.summary.MIN_INDEXED_CLIPS", 0)
+            self.patches.setattr("gpuface.store.summary.MAX_UPDATED_SHARE", 9)
+        if not locks:
+            self.patches.setattr("fcntl.flock", mock.Mock(side_effect=OSError(524, "Unknown error")))
         self.record("a/x.mp4", 20)
         self.record("a/y.mp4", 21)
         run_inline(self.archive / folder, self.out)
@@ -65,6 +87,7 @@ class Study(RuleBasedStateMachine):
     def record(self, path, frames):
         (self.archive / path).parent.mkdir(parents=True, exist_ok=True)
         (self.archive / path).write_bytes(video(frames))
+        os.utime(self.archive / path, (1e9, 1e9))
 
     @rule(number=PICKS, path=PATHS, swap=st.booleans())
     def move(self, number, path, swap):
@@ -97,8 +120,21 @@ class Study(RuleBasedStateMachine):
             run_inline(self.archive, self.out, "fast")
         self.names = {}
 
+    @rule(number=PICKS, path=PATHS)
+    def swap_during_a_run(self, number, path):
+        survey, swaps = LightAnalyzer.survey, [lambda: self.move(number, path, swap=True)]
+        with mock.patch.object(LightAnalyzer, "survey", lambda *both: (swaps and swaps.pop()()) or survey(*both)):
+            run_inline(self.archive, self.out, "fast")
+        self.names = {}
+
+    @rule()
+    def run_into_an_inner_folder(self):
+        run_inline(self.archive, self.out / "inner", "fast")
+        self.inner = contents(self.out / "inner")
+
     @rule()
     def run_everything(self):
+        known = set(self.analysed)
         run_inline(self.archive, self.out)
         rows = summary(self.out, "source", "status", "frames", "copy_of")
         names = {}
@@ -111,6 +147,7 @@ class Study(RuleBasedStateMachine):
             assert own[0] == self.names.get((path, frames), own[0])
         originals = [frames for _, _, frames, copy_of in rows.values() if frames != "0" and not copy_of]
         assert len(originals) == len(set(originals))
+        assert all(clip.settings().away_s == self.for_folder for clip in self.clips() if clip.content_id not in known)
         assert not run_inline(self.archive, self.out).frames
         self.names = names
 
@@ -134,6 +171,40 @@ class Study(RuleBasedStateMachine):
         self.chosen[frames] |= given
 
     @precondition(clips)
+    @rule(value=st.integers(1, 2))
+    def choose_for_the_folder(self, value):
+        assert not redo_events(self.out, Changes({"away_s": value})).failed
+        self.for_folder = value
+
+    @precondition(clips)
+    @rule(number=PICKS)
+    def take_back(self, number):
+        clip = self.pick(self.clips(), number)
+        if clip.predecessors() and [one.frame_count for one in self.clips()].count(clip.frame_count) == 1:
+            for earlier in reversed(clip.predecessors()):
+                self.corrected[clip.frame_count] |= {row.start_s for row in earlier.corrections()}
+                self.chosen[clip.frame_count] = chosen_for(earlier) | self.chosen[clip.frame_count]
+            assert not redo_events(self.out, Changes({}, take_back=True), names=[clip.name]).failed
+
+    @precondition(clips)
+    @rule(number=PICKS)
+    def export(self, number):
+        clip = self.pick(self.clips(), number)
+        with clip.writing(Extra.ELAN) as path:
+            path.write_bytes(clip.path(".events.csv").read_bytes())
+
+    @precondition(clips)
+    @rule()
+    def measure_epochs_and_add_a_column(self):
+        rows = "".join(f"{clip.name},0,1\n" for clip in self.clips())
+        (self.root / "epochs.csv").write_text(f"clip,start_s,end_s\n{rows}")
+        gpuface("epochs", self.out, self.root / "epochs.csv", "-o", table := self.out / "measured.csv")
+        originals = ["copy" not in flags.split("; ") for flags in read_sheet(table, ["flags"]).text("flags")]
+        assert sum(originals) == len({clip.frame_count for clip in self.clips()})
+        self.notes.append(f"note {len(self.notes)}.")
+        table.write_text(table.read_text().replace("\n", f",{self.notes[-1]}\n"))
+
+    @precondition(clips)
     @rule(number=PICKS, suffix=st.sampled_from([".minutes.csv", "summary.csv"]))
     def edit_by_hand(self, number, suffix):
         path = self.out / suffix if suffix == "summary.csv" else self.pick(self.clips(), number).path(suffix)
@@ -148,7 +219,11 @@ class Study(RuleBasedStateMachine):
             frames = clip.frame_count
             assert len(clip.frames(["time_s"])["time_s"]) == len(clip.stored_states()) == frames
             assert {event.start_s for event in clip.events() if event.corrected} == self.corrected[frames]
-            assert clip.choices().given == self.chosen[frames]
+            assert chosen_for(clip) == self.chosen[frames]
+            if clip.settings().away_s != self.for_folder:
+                assert "own_settings" in ResultFolder(self.out).flags(clip)
+            if clip.path(Extra.ELAN).exists():
+                assert clip.path(Extra.ELAN).read_bytes() == clip.path(".events.csv").read_bytes()
             assert clip.measures()["forward_yaw"] == self.chosen[frames].get("forward", [None])[0]
 
     @invariant()
@@ -156,6 +231,7 @@ class Study(RuleBasedStateMachine):
         present = {clip.content_id for clip in all_results(self.out) if clip.is_intact(clip.record.table)}
         self.analysed |= present
         assert self.analysed <= present
+        assert self.inner is None or contents(self.out / "inner") == self.inner
         if self.notes:
             text = "".join(path.read_text() for path in self.out.rglob("*.csv"))
             assert all(note in text for note in self.notes)

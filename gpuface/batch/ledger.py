@@ -68,7 +68,6 @@ class Ledger:
             video = now
             self.catalogue.follow([[video]])
         files = self.catalogue.files_for(video)
-        files.check_outside_other_results()
         self.catalogue.touched.add(files.name)
         with ExitStack() as hold:
             old = hold.enter_context(files.held())
@@ -143,9 +142,9 @@ class Ledger:
 
     def _is_finished(self, video: VideoIdentity) -> bool:
         with suppress(GpufaceError, OSError):  # `claim` raises it again
-            clips = self.catalogue.at_path(video) or list(
-                read_clips(self._folder, [self.catalogue.files_for(video).name])
-            )
+            clips = self.catalogue.at_path(video)
+            # Another run may have finished it since the catalogue was made.
+            clips = clips or list(read_clips(self._folder, [self.catalogue.files_for(video).name]))
             if len(clips) != 1:
                 return False
             files, status = clips[0].files, clips[0].record

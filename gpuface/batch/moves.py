@@ -62,6 +62,8 @@ class Catalogue:
         for clip in self.at_path(video):
             return clip.files
         for files in (ClipFiles(self._folder, name) for name in video.new_names):
+            if files.is_in_other_results():
+                continue
             status = files.status()
             if status is None or status.source in ("", video.path):
                 return files
@@ -108,7 +110,6 @@ class Catalogue:
                 aside.held() as status,
                 (files := self.files_for(video)).held() as there,
             ):
-                files.check_outside_other_results()
                 if status and not (there and there.table):
                     set_aside = status.set_aside + displaced[video.path]
                     aside.move(replace(status, source=video.path, stamp=video.stamp, set_aside=set_aside), files)

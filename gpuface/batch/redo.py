@@ -245,7 +245,8 @@ def _write_elsewhere(
 ) -> Findings:
     """The frame table is shared by a hard link where the disk allows it."""
     assert record.table
-    files.check_outside_other_results()
+    if files.is_in_other_results():
+        raise GpufaceError(f"its place in {files.folder} lies inside another result folder")
     with files.held() as old:
         there = StoredClip(files, old) if old else None
         if there and there.has_results and there.content_id not in (clip.content_id, *clip.former_ids):

@@ -163,10 +163,8 @@ class ClipFiles:
             if os.path.lexists(path):
                 raise ForeignFileError(path)
 
-    def check_outside_other_results(self) -> None:
-        for parent in Path(self.name).parents[:-1]:
-            if is_result_folder(self.folder / parent):
-                raise GpufaceError(f"{self.folder / parent} is another result folder: move it, or choose another -o")
+    def is_in_other_results(self) -> bool:
+        return any(_is_result_folder(self.folder / parent) for parent in Path(self.name).parents[:-1])
 
     @property
     def _drafts(self) -> Path:
@@ -219,11 +217,11 @@ def names_in(folder: Path, suffix: str = layout.STATUS, below: str = "") -> Iter
                 names.append(below + entry.name.removesuffix(suffix))
     yield from sorted(names)
     for name in sorted(folders):
-        if name != layout.PRIVATE_FOLDER and not is_result_folder(folder / below / name):
+        if name != layout.PRIVATE_FOLDER and not _is_result_folder(folder / below / name):
             yield from names_in(folder, suffix, f"{below}{name}/")
 
 
-def is_result_folder(folder: Path) -> bool:
+def _is_result_folder(folder: Path) -> bool:
     """A copy that was made without hidden files is known by its summary."""
     with suppress(OSError), (folder / layout.SUMMARY).open("rb") as file:
         if b"head_share" in file.readline(1 << 16):

@@ -30,9 +30,9 @@ class ResultFolder:
 
     def clip(self, name: str) -> StoredClip:
         """Raises UnknownClipError or AmbiguousClipError."""
-        with suppress(GpufaceError, OSError, ValueError):  # it cannot be a clip's exact name
-            ClipFiles(self.path, name).check_outside_other_results()
-            if as_number(name) != name and not {"", ".", ".."} & set(name.split("/")):
+        may_be_exact = as_number(name) != name and not {"", ".", ".."} & set(name.split("/"))
+        with suppress(OSError, ValueError):  # no file can have that name
+            if may_be_exact and not ClipFiles(self.path, name).is_in_other_results():
                 for clip in read_clips(self.path, [name]):
                     return clip
         typed = without_climb(loose(name))
