@@ -50,6 +50,12 @@ class StoredClip:
         self.model_hash = record.model_hash
         self.table_id = short_hash(repr(record.outputs.get(record.table or "")))
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, StoredClip) and self.files == other.files
+
+    def __hash__(self) -> int:
+        return hash(self.files)
+
     def path(self, suffix: str) -> Path:
         return self.files.current(self.record, suffix)
 
