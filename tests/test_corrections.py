@@ -267,6 +267,13 @@ def test_a_glance_added_where_none_could_be_seen_is_no_total(tmp_path):
     assert summary(base)[["glances", "eyes_off_road_s", "glance_longest_s"]].isna().all()
 
 
+def test_several_files_can_follow_one_option(base, tmp_path):
+    for name, row in (("a", "yawn,11,14"), ("b", "blink,2,2.2")):
+        (tmp_path / f"corrections-{name}.csv").write_text(f"{VERSION_1}trip,reject,{row}\n")
+    gpuface("events", base.parents[1], "--corrections", *sorted(tmp_path.glob("corrections-*.csv")))
+    assert kinds(base) == ["long_closure"]
+
+
 def test_a_spreadsheets_version_gives_the_same(base):
     header = "\ufeffMy checks\r\n\r\nClip;Action;Kind;Start s;End s\r\n;;;;\r\n"
     correct(base, header + "CAR\\Trip.mp4;Add;Long closure;8,2;9\r\n")

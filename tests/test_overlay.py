@@ -120,6 +120,41 @@ def test_an_overlay_is_drawn_again_only_when_what_it_shows_changes(tmp_path):
     assert has_overlay(ResultFolder(out).clips[0])
 
 
+def test_an_activity_is_named_on_its_frames(tmp_path):
+    store(tmp_path / "out", "a.mp4", Trip(1).lose_head(0, 1).columns())
+    gpuface("overlay", tmp_path / "out", "--anonymous")
+    (added := tmp_path / "added.csv").write_text("clip,action,kind,start_s,end_s\na,add,phone_call,0.4,0.8\n")
+    gpuface("events", tmp_path / "out", "--corrections", added)
+    gpuface("overlay", tmp_path / "out", "--anonymous")
+    pictures = frames_of(tmp_path / "out/a.mp4.anonymous.mp4")[1]
+    assert np.flatnonzero(list(map(has_marks, pictures))).tolist() == list(range(6, 12))
+
+
+def write_two_streams(path, first_frame):
+    """A white road, then a cabin whose gray level numbers its frames."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(path, "w") as container:
+        road, cabin = (container.add_stream("libx264", 15, width=160, height=120) for _ in range(2))
+        for number in range(first_frame, first_frame + 15):
+            for stream, level in ((road, 255), (cabin, level_of(number))):
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(np.full((120, 160, 3), level, np.uint8))))
+        container.mux([*road.encode(), *cabin.encode()])
+
+
+def test_the_chosen_stream_of_a_joined_trip_is_what_the_page_shows(tmp_path):
+    for part in range(2):
+        write_two_streams(tmp_path / f"clips/P1/part{part}.mp4", 15 * part)
+    (config := tmp_path / "cabin.toml").write_text("[view]\nstream = 1\n")
+    gpuface("run", tmp_path / "clips", "-o", tmp_path / "out", "--join", "--config", config, "--workers", 1)
+    gpuface("review", tmp_path / "out")
+    (spans := tmp_path / "spans.csv").write_text("clip,start_s,end_s\nP1,1.5,2\n")
+    gpuface("review", tmp_path / "out", "--code", spans)
+    [excerpt] = (tmp_path / "out/review/coding/clips").glob("*.mp4")
+    for path, frames in ((tmp_path / "out/P1.overlay.mp4", range(30)), (excerpt, range(8, 30))):
+        levels = [picture[10, 10, 1] for picture in frames_of(path)[1]]
+        assert levels == pytest.approx(list(map(level_of, frames)), abs=4)
+
+
 def test_a_video_that_changed_gets_no_overlay(tmp_path, caplog):
     store(tmp_path / "out", "a.mp4", Trip(1).columns(), "libx264")
     write_video(tmp_path / "videos/a.mp4", np.arange(30) / 15)

@@ -23,7 +23,9 @@ def test_doubtful_stretches_come_worst_first(tmp_path):
     trip = Trip(20).lose_head(1, 4).lose_face(6, 9).set(["pose_confidence"], 12, 15, 0.3).lose_face(17, 17.1)
     store(tmp_path / "out", "trip.mp4", trip.columns())
     site.write_review(tmp_path / "out")
-    assert [(item["reason"], item["start"], item["end"]) for item in overview_of(tmp_path / "out")["doubtful"]] == [
+    assert [
+        (item["reason"], item["start"], item["end"]) for item in overview_of(tmp_path / "out")["clips"][0]["doubtful"]
+    ] == [
         ("low confidence", 12_000, 15_000),
         ("head with no face", 6000, 9000),
         ("no head", 1000, 4000),

@@ -7,15 +7,17 @@ import shutil
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from unittest import mock
 
 import av
 import numpy as np
 import pandas as pd
 import pytest
 from review_page import browser, events_in, merge, page, tab  # noqa: F401
-from stored_trips import MARKUP, gpuface, level_of, store
+from stored_trips import MARKUP, gpuface, level_of, store, write_video
 from trips import Trip
 
+from gpuface.core.errors import GpufaceError
 from gpuface.review.site import write_review
 
 
@@ -90,6 +92,27 @@ def test_variable_rate_video_shows_the_frame_named(page, tmp_path):
         assert shows_its_frame(page), frame
 
 
+def test_a_run_of_some_epochs_shows_those_one_after_another(page, tmp_path):
+    columns = Trip(20).close_eyes(15, 16).columns()
+    seconds = columns["time_s"] // 1
+    kept = np.isin(seconds, (2, 3, 8, 14, 15, 16))
+    some = {name: values[kept] for name, values in columns.items()} | {"calibration_only": seconds[kept] == 8}
+    with mock.patch("stored_trips.write_video", lambda path, _, *how, **more: write_video(path, columns["time_s"])):
+        store(tmp_path / "out", "a.mp4", some, "libx264", info={"spans": [[2, 4], [14, 17]]})
+    write_review(tmp_path / "out")
+    assert av.open(tmp_path / "out/a.mp4.overlay.mp4").streams.video[0].frames == 75
+    page.open(tmp_path / "out", "a.mp4")
+    page.click_at(3.95)
+    page.press("ArrowRight")
+    assert page.inner_text("#clock") == "0:14.00" and page.shows(level_of(14 * 15))
+    page.press("j r")
+    merge(tmp_path / "out", page.save(tmp_path))
+    assert events_in(tmp_path / "out", "a.mp4") == []
+    (typed := tmp_path / "typed.csv").write_text("clip,action,kind,start_s,end_s\na,add,yawn,8,9\n")
+    with pytest.raises(GpufaceError, match="was not analysed"):
+        merge(tmp_path / "out", typed)
+
+
 def test_the_page_works_before_its_overlays_are_drawn(page, tmp_path):
     folder, before = tmp_path / "out", []
     store(folder, "b.avi", Trip(1).columns(), "mpeg4")
@@ -124,7 +147,7 @@ def test_a_folder_that_is_handed_over_needs_nothing_else(page, tmp_path):
         store(folder, name, Trip(2).close_eyes(1, 1.2).columns(), "libx264" if name.endswith("4") else "mpeg4")
     gpuface("review", folder, "-o", handed)
     gpuface("review", folder, "-o", handed, "--clip", "P1")
-    assert len(list(handed.rglob("*.mp4"))) == 2 and not list(folder.rglob("*.overlay.mp4"))
+    assert len(list(handed.rglob("*.mp4"))) == 2
     assert not [path for path in handed.rglob("*.js") if str(tmp_path) in path.read_text()]
 
     moved = (tmp_path / "study").rename(tmp_path / "archive") / "out"
@@ -192,7 +215,8 @@ def test_a_span_is_coded_blind_and_the_pages_file_is_scored_and_fitted(page, tmp
     page.press("3 r i ArrowRight o t f")
     assert page.inner_text("h1") == "Span 2 of 3"
     page.drag(2.2, 2.8, "yawn")
-    page.press("3")
+    page.press("6")
+    assert "mark every phone call too" in page.inner_text("#notice")
     path = page.save(tmp_path)
     assert path.name == "coding-01.csv" and "leaves out 1 unfinished span" in page.inner_text("#notice")
 

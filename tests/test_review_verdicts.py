@@ -6,7 +6,6 @@ import json
 import random
 
 import pandas as pd
-import pytest
 from review_page import browser, events_in, merge, page, tab  # noqa: F401
 from review_study import OTHER, TRIP, folder, original, store_study  # noqa: F401
 
@@ -234,9 +233,8 @@ def as_joined(events):
     return sorted(rows)
 
 
-@pytest.mark.parametrize("seed", [0])
-def test_random_verdicts_by_two_reviewers_leave_the_page_and_the_events_agreeing(page, folder, tmp_path, seed):
-    chance, files = random.Random(seed), {}
+def test_random_verdicts_by_two_reviewers_leave_the_page_and_the_events_agreeing(page, folder, tmp_path):
+    chance, files = random.Random(0), {}
     press_all = """(keys) => keys.forEach((name) => {
       const [key, shift] = name.split(" ");
       document.body.dispatchEvent(new KeyboardEvent("keydown", { key, shiftKey: Boolean(shift), bubbles: true }));

@@ -3,7 +3,6 @@
 import logging
 from collections import defaultdict
 from pathlib import Path
-from typing import NamedTuple
 
 from gpuface.behaviour.timeline import Timeline
 from gpuface.behaviour.verdicts import Span
@@ -21,11 +20,7 @@ TASK = "coding"
 MARGIN_S = 1  # shown on both sides, so that an event at a span's edge can be told for what it is
 
 log = logging.getLogger(__name__)
-
-
-class SpanToCode(NamedTuple):
-    span: Span
-    place: int  # in the sheet, whose order the page keeps
+SpanToCode = tuple[Span, int]  # with its place in the sheet, whose order the page keeps
 
 
 def write_coding_page(folder: Path, spans_path: Path, output: Path | None = None) -> tuple[Path, int]:
@@ -42,15 +37,9 @@ def write_coding_page(folder: Path, spans_path: Path, output: Path | None = None
     by_place = {place: row for one in on_all_cores(write_clip, by_clip, "excerpts", 1) for place, row in one.items()}
     rows = [by_place[place] for place in sorted(by_place)]
     settings = [results.clip(name).settings() for name in by_clip]
-    page.write_overview(
-        {
-            "task": TASK,
-            "title": spans_path.stem,
-            "clips": rows,
-            "studyActivities": sorted({name for one in settings for name in one.activities}),
-            "longClosureSeconds": settings[0].long_closure_s,
-        }
-    )
+    overview = {"task": TASK, "title": spans_path.stem, "longClosureSeconds": settings[0].long_closure_s}
+    activities = sorted({name for one in settings for name in one.activities})
+    page.write_overview(overview | {"studyActivities": activities, "clips": rows})
     page.remove_clips_but({row["id"] for row in rows})
     return page.index, sum(not row["viewable"] for row in rows)
 
@@ -68,7 +57,7 @@ def _read_spans(path: Path, results: ResultFolder) -> dict[str, list[SpanToCode]
                 raise GpufaceError(f"{clip.name!r} has no results: {clip.reason}")
         except GpufaceError as error:
             raise sheet.error(row, str(error)) from None
-        listed[clip.name].append(SpanToCode(Span.of_seconds(max(start_s, 0), end_s), row))
+        listed[clip.name].append((Span.of_seconds(max(start_s, 0), end_s), row))
 
     by_clip: dict[str, list[SpanToCode]] = {}
     for name, spans in listed.items():
@@ -77,10 +66,10 @@ def _read_spans(path: Path, results: ResultFolder) -> dict[str, list[SpanToCode]
         for (start_ms, end_ms), place in sorted(spans):
             if start_ms >= length_ms:
                 raise sheet.error(place, f"the span is past the end of {name!r}, which lasts {length_ms / 1000} s")
-            if joined and start_ms < joined[-1].span.end_ms:
+            if joined and start_ms < joined[-1][0].end_ms:
                 (start_ms, last_end_ms), last_place = joined.pop()
                 end_ms, place = max(end_ms, last_end_ms), min(place, last_place)
-            joined.append(SpanToCode(Span(start_ms, min(end_ms, length_ms)), place))
+            joined.append((Span(start_ms, min(end_ms, length_ms)), place))
     return by_clip
 
 

@@ -73,9 +73,9 @@ def items_of(findings: Findings, corrections: Sequence[Correction]) -> list[Json
     items = {subject: _event_item(subject, event) | {"found": True} for event, subject in subjects.items()}
     for subject, reason, doubt in _doubtful_stretches(findings, clock):
         items[subject] = _item(subject) | {"found": True, "reason": reason, "doubt": doubt}
-    for item in items.values():
-        if item.get("confidence") is not None and 1 - item["confidence"] > MAX_DOUBT:
-            item["doubt"] = round(1 - item["confidence"], 3)
+    for event, subject in subjects.items():
+        if event.confidence is not None and 1 - event.confidence > MAX_DOUBT:
+            items[subject]["doubt"] = round(1 - event.confidence, 3)
 
     corrections = [row for row in corrections if row.kind != AUDIT and row.start_s < clock.ends_ms[-1] / 1000]
     index = EventIndex(findings.events)
@@ -151,19 +151,10 @@ def _event_item(subject: Subject, event: Event) -> Json:
 
 
 def _row_data(row: Correction) -> Json:
-    new_span = Span.of_seconds(*row.new_span_s)
-    return _item(row.subject) | {
-        "action": row.action,
-        "newKind": row.new_kind or row.kind,
-        "newStart": new_span.start_ms,
-        "newEnd": new_span.end_ms,
-        "direction": row.direction,
-        "zone": row.zone,
-        "reviewer": row.reviewer,
-        "given": row.given_ms or 0,
-        "final": row.final,
-        "undoes": row.undoes_ms,
-    }
+    new_start_ms, new_end_ms = Span.of_seconds(*row.new_span_s)
+    said = {name: getattr(row, name) for name in ("action", "direction", "zone", "reviewer", "final")}
+    outcome = {"newKind": row.new_kind or row.kind, "newStart": new_start_ms, "newEnd": new_end_ms}
+    return _item(row.subject) | said | outcome | {"given": row.given_ms or 0, "undoes": row.undoes_ms}
 
 
 def _packed(values: np.ndarray, dtype: str) -> str:

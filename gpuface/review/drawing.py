@@ -24,11 +24,17 @@ PANEL_WIDTH, PANEL_HEIGHT = 200, 200
 MARGIN, LINE_HEIGHT = 8, 19
 FONT, FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.42
 MAX_ZONE_LETTERS = 20
+# A line of the panel gives the text and colour of the first of its states that holds.
+EYES_READINGS = (
+    *(("long_closure", "long closure", RED), ("blink", "blink", ORANGE), ("eyes_shut", "shut", RED)),
+    *(("eyes_unclear", "unclear", GRAY), ("eyes_seen", "open", GREEN)),
+)
+MOUTH_READINGS = (("yawn", "yawn", RED), ("mouth_seen", "no yawn", GREEN))
+HEAD_READINGS = (("head_off_road", "off road", RED), ("direction_seen", "on road", GREEN))
+LOOK_READINGS = (("eyes_off_road", "off road", RED), ("glance_seen", "on road", GREEN))
 # With `zone` and `activities`, these are the states that are drawn: an overlay is stale once one changes.
-SHOWN_STATES = (
-    "frozen", "eyes_seen", "eyes_shut", "blink", "long_closure", "openness", "mouth_seen", "yawn",
-    "direction_seen", "head_off_road", "glance_seen", "head_only", "eyes_off_road",
-)  # fmt: skip
+SHOWN_STATES = ["frozen", "openness", "head_only"]
+SHOWN_STATES += [state for state, *_ in EYES_READINGS + MOUTH_READINGS + HEAD_READINGS + LOOK_READINGS]
 
 CLOSE_UP = PANEL_WIDTH  # the side of the enlarged face above the panel
 MIN_HEIGHT, MAX_HEIGHT, MAX_WIDTH = CLOSE_UP + PANEL_HEIGHT, 540, 960  # of the scene, in pixels
@@ -57,8 +63,7 @@ class Painter:
         scene_width, scene_height = _even(width * scale), _even(height * scale)
         self._scene_size = scene_width, scene_height
         self._scale = np.divide(self._scene_size, (width, height))
-        self.size = scene_width + PANEL_WIDTH, max(scene_height, MIN_HEIGHT)  # width and height of what is painted
-        self._blank = np.full((*self.size[::-1], 3), DARK, np.uint8)
+        self._blank = np.full((max(scene_height, MIN_HEIGHT), scene_width + PANEL_WIDTH, 3), DARK, np.uint8)
         self._blank[:scene_height, :scene_width] = 0
         self._close_up: np.ndarray | None = None  # x and y of the enlarged square's centre, and its side
 
@@ -73,7 +78,7 @@ class Painter:
         if np.isfinite(x + y + w + h):
             corners = self._view.from_frame(np.array([[x, y], [x + w, y + h]]))
             landmarks = self._view.from_frame(self._landmarks[row])
-            self._draw_marks(scene, row, self._to_scene(corners), self._to_scene(landmarks))
+            self._draw_marks(scene, row, *((points + 0.5) * self._scale - 0.5 for points in (corners, landmarks)))
             zoom, shift = self._follow(corners)
             if picture is None:
                 _draw_outlines(close_up, zoom * landmarks + shift)
@@ -86,9 +91,6 @@ class Painter:
 
     def _stacked(self, names: tuple[str, ...]) -> np.ndarray:
         return np.column_stack([self._columns[name] for name in names])
-
-    def _to_scene(self, points: np.ndarray) -> np.ndarray:
-        return (points + 0.5) * self._scale - 0.5
 
     def _follow(self, corners: np.ndarray) -> tuple[float, np.ndarray]:
         """The zoom and shift (2,) from the view to the close-up, which follows the box smoothly unless it jumps."""
@@ -165,11 +167,11 @@ def panel_lines(columns: Columns, states: States, row: int) -> list[Line]:
         _angles("pose", [columns[name][row] for name in ANGLES], BLUE),
         Line("confidence", "-" if np.isnan(confidence) else f"{confidence:.2f}", WHITE, confidence),
         _angles("gaze", [columns[name][row] for name in GAZE], PINK),
-        _eyes(states, row),
-        _mouth(states, row),
-        _head(states, row),
-        _glance(states, row),
-        _zone(states.zone[row]),
+        _state_line("eyes", EYES_READINGS, states, row)._replace(bar=states.openness[row]),
+        _state_line("mouth", MOUTH_READINGS, states, row),
+        _state_line("head", HEAD_READINGS, states, row),
+        _state_line("look (by head)" if states.head_only[row] else "look", LOOK_READINGS, states, row),
+        Line("zone" if states.zone[row] else "", _without_accents(states.zone[row])[:MAX_ZONE_LETTERS], RED),
     ]
 
 
@@ -201,40 +203,9 @@ def _angles(label: str, degrees: list[float], colour: Colour) -> Line:
     return Line(label, "  ".join(f"{round(angle):+d}" for angle in degrees), colour)
 
 
-def _eyes(states: States, row: int) -> Line:
-    openness = states.openness[row]
-    if states.long_closure[row]:
-        return Line("eyes", "long closure", RED, openness)
-    if states.blink[row]:
-        return Line("eyes", "blink", ORANGE, openness)
-    if states.eyes_shut[row]:
-        return Line("eyes", "shut", RED, openness)
-    if states.eyes_unclear[row]:
-        return Line("eyes", "unclear", GRAY)
-    return Line("eyes", "open", GREEN, openness) if states.eyes_seen[row] else Line("eyes", "not seen", GRAY)
-
-
-def _mouth(states: States, row: int) -> Line:
-    if states.yawn[row]:
-        return Line("mouth", "yawn", RED)
-    return Line("mouth", "no yawn", GREEN) if states.mouth_seen[row] else Line("mouth", "not seen", GRAY)
-
-
-def _head(states: States, row: int) -> Line:
-    if states.head_off_road[row]:
-        return Line("head", "off road", RED)
-    return Line("head", "on road", GREEN) if states.direction_seen[row] else Line("head", "not seen", GRAY)
-
-
-def _glance(states: States, row: int) -> Line:
-    label = "look (by head)" if states.head_only[row] else "look"
-    if states.eyes_off_road[row]:
-        return Line(label, "off road", RED)
-    return Line(label, "on road", GREEN) if states.glance_seen[row] else Line(label, "not seen", GRAY)
-
-
-def _zone(name: str) -> Line:
-    return Line("zone" if name else "", _without_accents(name)[:MAX_ZONE_LETTERS], RED)
+def _state_line(label: str, readings: tuple[tuple[str, str, Colour], ...], states: States, row: int) -> Line:
+    holding = (Line(label, text, colour) for state, text, colour in readings if getattr(states, state)[row])
+    return next(holding, Line(label, "not seen", GRAY))
 
 
 def _without_accents(name: str) -> str:

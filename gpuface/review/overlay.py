@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -30,36 +29,30 @@ OVERLAY_CRF, EXCERPT_CRF = 25, 18  # an excerpt has no close-up, so its eyelids 
 EXCERPT_HEIGHT = 720  # a view of twice this height is halved
 MAX_EVEN_RATIO = 1.25  # of the longest interval between frames to the shortest
 
+TimedPicture = tuple[float, np.ndarray]
+
 
 def has_overlay(clip: StoredClip, any_states: bool = False) -> bool:
     """Whether the stored overlay shows the clip's present results; with `any_states`, at least its frame table."""
     stored = _stored_signature(clip.path(Extra.OVERLAY))
-    if not stored.startswith(_table_signature(clip)):
-        return False
-    return any_states or stored == _signature(clip, states_of(clip))
+    is_of_table = stored.startswith(f"gpuface {clip.table_id} ")
+    return is_of_table and (any_states or stored == _signature(clip, states_of(clip)))
 
 
 def ensure_overlay(clip: StoredClip, anonymous: bool = False) -> Path:
     """Draw the overlay unless it is up to date. An `anonymous` one is drawn without opening the video."""
     extra = Extra.ANONYMOUS_OVERLAY if anonymous else Extra.OVERLAY
     states = states_of(clip)
-    if _stored_signature(clip.path(extra)) != _signature(clip, states):
-        with clip.writing(extra) as temporary:
-            _draw(clip, states, temporary, anonymous)
-    return clip.path(extra)
-
-
-def export_overlay(clip: StoredClip, path: Path) -> None:
-    """Put an overlay that is up to date at `path`, and change nothing in the result folder."""
-    states = states_of(clip)
     signature = _signature(clip, states)
-    if _stored_signature(path) == signature:
-        return
-    with atomic_path(path) as temporary:
-        if _stored_signature(clip.path(Extra.OVERLAY)) == signature:
-            shutil.copyfile(clip.path(Extra.OVERLAY), temporary)
-        else:
-            _draw(clip, states, temporary)
+    if _stored_signature(clip.path(extra)) == signature:
+        return clip.path(extra)
+    view = _view(clip, MAX_HEIGHT)
+    painter = Painter(clip.frames(), states, view)
+    rows, shown_s = overlay_rows(clip, states)
+    painted = map(painter.paint, rows.tolist(), [None] * len(rows) if anonymous else _pictures(clip, view, states))
+    with clip.writing(extra) as temporary:
+        _encode(temporary, zip(shown_s, painted, strict=True), clip.info["fps"], OVERLAY_CRF, signature)
+    return clip.path(extra)
 
 
 def write_excerpt(clip: StoredClip, video: Video, start_s: float, stop_s: float, path: Path) -> np.ndarray:
@@ -68,7 +61,7 @@ def write_excerpt(clip: StoredClip, video: Video, start_s: float, stop_s: float,
     height, width = (length + length % 2 for length in view.shape)  # H.264 in 4:2:0 has no odd sizes
     times_s: list[float] = []
 
-    def pictures() -> Iterator[tuple[float, np.ndarray]]:
+    def pictures() -> Iterator[TimedPicture]:
         for time_s, picture in video.frames(view, start_s, stop_s):
             times_s.append(time_s)
             yield time_s - times_s[0], cv2.cvtColor(cv2.resize(picture, (width, height)), cv2.COLOR_GRAY2RGB)
@@ -76,7 +69,7 @@ def write_excerpt(clip: StoredClip, video: Video, start_s: float, stop_s: float,
             raise VideoError(f"the video has no frame from {start_s:g} to {stop_s:g} s")
 
     with atomic_path(path) as temporary:
-        _encode(temporary, pictures(), (width, height), clip, EXCERPT_CRF)
+        _encode(temporary, pictures(), clip.info["fps"], EXCERPT_CRF)
     return np.array(times_s)
 
 
@@ -112,15 +105,6 @@ def browsers_play_source(clip: StoredClip) -> bool:
     return False
 
 
-def _draw(clip: StoredClip, states: States, path: Path, anonymous: bool = False) -> None:
-    view = _view(clip, MAX_HEIGHT)
-    painter = Painter(clip.frames(), states, view)
-    rows, shown_s = overlay_rows(clip, states)
-    pictures = [None] * len(rows) if anonymous else _pictures(clip, view, states)
-    painted = map(painter.paint, rows.tolist(), pictures)
-    _encode(path, zip(shown_s, painted, strict=True), painter.size, clip, OVERLAY_CRF, _signature(clip, states))
-
-
 def _view(clip: StoredClip, height: int) -> View:
     """The driver's view, upright, and halved for as long as it stays this high."""
     survey = clip.info["view"]
@@ -149,35 +133,25 @@ def _pictures(clip: StoredClip, view: View, states: States) -> Iterator[np.ndarr
                 yield picture
 
 
-def _encode(
-    path: Path,
-    pictures: Iterable[tuple[float, np.ndarray]],
-    size: tuple[int, int],
-    clip: StoredClip,
-    crf: int,
-    signature: str = "",
-) -> None:
-    """Write RGB pictures as H.264, each at the time that comes with it."""
-    fps = clip.info["fps"] or 15
+def _encode(path: Path, pictures: Iterable[TimedPicture], fps: float | None, crf: int, signature: str = "") -> None:
+    """Write RGB pictures of one size as H.264, each at the time that comes with it."""
+    fps = fps or 15
     # A key frame a second and none that depend on later ones, for quick seeks and steps.
     options = {"preset": "superfast", "crf": str(crf), "g": str(max(round(fps), 1)), "bf": "0"}
     with av.open(str(path.absolute()), "w", "mp4", options={"movflags": "+faststart"}) as container:
         container.metadata["comment"] = signature
         stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001), options)
-        stream.width, stream.height = size
         stream.pix_fmt = "yuv420p"
         stream.time_base = stream.codec_context.time_base = TICK_S
         tick = -1
         for time_s, picture in pictures:
+            if tick < 0:
+                stream.height, stream.width, _ = picture.shape
             tick = max(round(time_s / TICK_S), tick + 1)
             frame = av.VideoFrame.from_ndarray(cv2.cvtColor(picture, cv2.COLOR_RGB2YUV_I420), "yuv420p")
             frame.pts, frame.time_base = tick, TICK_S
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
-
-
-def _table_signature(clip: StoredClip) -> str:
-    return f"gpuface {clip.table_id} "
 
 
 def _signature(clip: StoredClip, states: States) -> str:
@@ -186,12 +160,10 @@ def _signature(clip: StoredClip, states: States) -> str:
     shown = [getattr(states, name) for name in SHOWN_STATES] + [one.doing for one in states.activities.values()]
     for values in shown:
         digest.update(values.astype(np.float16).tobytes())
-    return _table_signature(clip) + digest.hexdigest()
+    return f"gpuface {clip.table_id} {digest.hexdigest()}"
 
 
 def _stored_signature(path: Path) -> str:
-    try:
-        with av.open(str(path.absolute())) as container:
-            return container.metadata.get("comment", "")
-    except (av.FFmpegError, OSError):
-        return ""
+    with suppress(av.FFmpegError, OSError), av.open(str(path.absolute())) as container:
+        return container.metadata.get("comment", "")
+    return ""

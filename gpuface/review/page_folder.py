@@ -1,4 +1,4 @@
-"""A folder that holds the page: index.html with its scripts, an overview, and a script for each clip.
+"""A folder that holds the page: index.html with its script, an overview, and a script for each clip.
 
 A page opened from disk may not fetch files, but it may load scripts, so its data is written as calls.
 """
@@ -17,6 +17,7 @@ from gpuface.review.clip_data import Json
 from gpuface.store.corrections import BUILT_IN_NAME
 
 PAGE = Path(__file__).with_name("page")
+SCRIPTS = ("common", "logbook", "items", "coding", "player", "view", "timelines", "panels", "list", "commands")
 MAX_CLIPS = 10_000  # on one page, which keeps its overview to a few megabytes
 CLIP_FILE = re.compile(r"[0-9a-f]{12}\.(js|json|mp4)")
 MARK = b'<meta name="generator" content="gpuface">'
@@ -40,10 +41,11 @@ class PageFolder:
             raise GpufaceError(f"{self.path} holds something else: give -o a new or empty folder")
 
     def write_page(self) -> None:
-        # The index goes last, so that it never names a script that is not there.
-        for asset in sorted(PAGE.iterdir(), key=lambda path: path.name == self.index.name):
-            with atomic_path(self.path / asset.name) as temporary:
-                temporary.write_bytes(asset.read_bytes())
+        scripts = ['"use strict";\n', *((PAGE / f"{name}.js").read_text("utf-8") for name in SCRIPTS)]
+        texts = {name: (PAGE / name).read_text("utf-8") for name in ("review.css", self.index.name)}
+        for name, text in ({"page.js": "\n".join(scripts)} | texts).items():  # the index last, as it needs the rest
+            with atomic_path(self.path / name) as temporary:
+                temporary.write_text(text, "utf-8")
 
     def script(self, clip_id: str) -> Path:
         return self.path / "clips" / f"{clip_id}.js"
@@ -59,12 +61,8 @@ class PageFolder:
         _write_call(self.script(clip_id), "clipLoaded", data | {"id": clip_id})
 
     def write_overview(self, overview: Json) -> None:
-        vocabulary = {
-            "kinds": KINDS,
-            "activities": SHIPPED_ACTIVITIES,
-            "directions": DIRECTIONS,
-            "takenNames": f"{OWN_NAME.pattern}|{BUILT_IN_NAME.pattern}",
-        }
+        vocabulary: Json = {"kinds": KINDS, "activities": SHIPPED_ACTIVITIES, "directions": DIRECTIONS}
+        vocabulary["takenNames"] = f"{OWN_NAME.pattern}|{BUILT_IN_NAME.pattern}"
         _write_call(self.path / "overview.js", "overviewLoaded", vocabulary | overview)
 
     def read_overview(self) -> Json:

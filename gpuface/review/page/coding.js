@@ -1,31 +1,18 @@
 // Blind coding. Each of the page's clips is a span with no items, to which the coder adds events as a reviewer would.
 // A row of the kind "coded" says that a span is finished, and its `lookedFor` for which kinds it was watched.
-"use strict";
 
 const LOOKED_FOR_KEY = "gpuface-looked-for";
-const CODING_COLUMNS = ["clip", "kind", "start_s", "end_s", "direction", "zone", "coder"];
 const WATCHED_SLACK = 500; // how near its end a span must have been seen before it can be finished
 
 const coding = {
   reached: 0, // the latest time that has been on screen in the open span
-
-  lookedFor() {
-    return shelf.get(LOOKED_FOR_KEY) ?? overview.kinds;
-  },
+  lookedFor: () => shelf.get(LOOKED_FOR_KEY) ?? overview.kinds,
+  finishing: (clip) => new Item(clip, { kind: "coded", start: clip.start, end: clip.end }).verdict, // or null
+  unfinished: () => overview.clips.filter((clip) => clip.viewable && !coding.finishing(clip)),
 
   lookFor(kind, isTicked) {
     const others = this.lookedFor().filter((other) => other !== kind);
     shelf.set(LOOKED_FOR_KEY, isTicked ? [...others, kind] : others);
-  },
-
-  // The row that finished a span, or null.
-  finishing(clip) {
-    return new Item(clip, { kind: "coded", start: clip.start, end: clip.end }).verdict;
-  },
-
-  nextUnfinished(after) {
-    const open = overview.clips.filter((clip) => clip.viewable && !this.finishing(clip));
-    return open.find((clip) => clip.number > (after?.number ?? 0)) ?? open[0];
   },
 
   finish() {
@@ -35,7 +22,7 @@ const coding = {
     }
     const row = verdictOn({ kind: "coded", start: clip.start, end: clip.end }, "accept");
     logbook.give(clip, [{ ...row, lookedFor: this.lookedFor() }]);
-    const next = this.nextUnfinished(clip);
+    const next = this.unfinished().find((other) => other.number > clip.number) ?? this.unfinished()[0];
     if (next) return view.show(next, null);
     location.hash = "";
     notify("Every span is finished. Save your coding.");
@@ -45,9 +32,9 @@ const coding = {
     const finished = overview.clips.filter((clip) => this.finishing(clip));
     if (!finished.length) return notify(`This browser holds no span that you finished ${addressText()}.`);
     const name = fileName("coding");
-    download(name, [CODING_COLUMNS, ...finished.flatMap((clip) => this.cellsOf(clip))]);
+    download(name, finished.flatMap((clip) => this.cellsOf(clip)));
     logbook.markSaved(finished.flatMap((clip) => logbook.rowsIn(clip)));
-    const begun = overview.clips.filter((clip) => !this.finishing(clip) && itemsOf(clip, []).length).length;
+    const begun = this.unfinished().filter((clip) => itemsOf(clip, []).length).length;
     const leftOut = begun ? ` It leaves out ${countText(begun, "unfinished span")}.` : "";
     const held = `${countText(finished.length, "span")} finished ${addressText()}`;
     notify(`Check that your browser has saved ${name}, with ${held}.${leftOut}`);
@@ -64,25 +51,27 @@ const coding = {
       if (before?.end > start) before.end = Math.max(before.end, end); // events of a kind that overlap are one
       else rows.push({ kind, start, end, direction: item.direction, zone: item.zone });
     }
-    const times = (row) => [secondsCell(row.start), secondsCell(row.end)];
-    return rows.map((row) => [clip.name, row.kind, ...times(row), row.direction, row.zone, logbook.reviewer]);
+    return rows.map(({ kind, start, end, direction, zone }) => {
+      const times = { start_s: secondsCell(start), end_s: secondsCell(end) };
+      return { clip: clip.name, kind, ...times, direction, zone, coder: logbook.reviewer };
+    });
   },
 
   renderList() {
-    const left = overview.clips.filter((clip) => clip.viewable && !this.finishing(clip)).length;
+    const left = this.unfinished().length;
     $("open-span").textContent = `Code: ${left} of ${countText(overview.clips.length, "span")} to go`;
     $("open-span").disabled = !left;
-    $("open-span").onclick = () => (location.hash = `clip=${this.nextUnfinished().id}`);
+    $("open-span").onclick = () => (location.hash = `clip=${this.unfinished()[0].id}`);
     $("closure-length").textContent = overview.longClosureSeconds;
-    const kinds = new Set([...overview.kinds, ...knownActivities(), ...this.lookedFor()]);
-    $("looked-for").replaceChildren(...[...kinds].map((kind) => this.tickBox(kind)));
+    const kinds = distinct([...overview.kinds, ...knownActivities(), ...this.lookedFor()]);
+    $("looked-for").replaceChildren(...kinds.map((kind) => this.tickBox(kind)));
   },
 
   tickBox(kind) {
     const box = element("input", "", { type: "checkbox", checked: this.lookedFor().includes(kind) });
     box.onchange = () => this.lookFor(kind, box.checked);
-    const label = element("label");
-    label.append(box, ` ${kindText(kind)}`);
+    const label = element("label", ` ${kindText(kind)}`);
+    label.prepend(box);
     return label;
   },
 

@@ -5,7 +5,6 @@
 //   when     whether it can be done now
 //   judges   it needs the reviewer's name, and ignores a double click's second half, which could hit the next item
 //   repeats  a held key may repeat it
-"use strict";
 
 const REPLAY_MARGIN = 1000;
 const KEY_NAMES = { " ": "space", escape: "esc", arrowleft: "←", arrowright: "→" };
@@ -20,6 +19,15 @@ const onOwnVerdict = () => !isCoding() && onItem() && view.selection().opinions.
 const canFinish = () => isCoding() && player.canPlay() && !view.marks;
 const takesKind = () => onEvent() || onMarks();
 const following = (values, value) => values[(values.indexOf(value) + 1) % values.length];
+const nextActivity = () => setKind(following(knownActivities(), view.selection()?.kind));
+const nextDirection = () => setDirection(following(overview.directions, view.selection().direction));
+const nextZone = () => chooseZone(following(knownZones(), view.selection().zone) ?? NEW_NAME);
+const setDirection = (direction) => view.selection().restate({ direction });
+const togglePlay = () => (player.isPlaying ? player.seek(player.frame) : player.play());
+const save = () => (isCoding() ? coding.save() : saveCorrections(logbook.rows, fileName("corrections")));
+const canDo = (command) => command.when?.() ?? true;
+const commandButtons = () => document.querySelectorAll("button[data-command]");
+const keyText = (key) => key.replace("shift+", "⇧").replace(/ |escape|arrow\w+/, (name) => KEY_NAMES[name]);
 
 const COMMANDS = {
   accept: { keys: ["a"], when: () => onItem() && !isCoding(), judges: true, run: accept },
@@ -41,7 +49,7 @@ const COMMANDS = {
 
   next: { keys: ["j", "arrowdown"], when: isOpen, repeats: true, run: () => view.step(1) },
   previous: { keys: ["k", "arrowup"], when: isOpen, repeats: true, run: () => view.step(-1) },
-  play: { keys: [" "], when: () => player.canPlay(), run: () => player.toggle() },
+  play: { keys: [" "], when: () => player.canPlay(), run: togglePlay },
   replay: { keys: ["enter"], when: () => player.canPlay() && onItem(), run: replay },
   frameBack: { keys: ["arrowleft"], when: isOpen, repeats: true, run: () => player.seek(player.frame - 1) },
   frameOn: { keys: ["arrowright"], when: isOpen, repeats: true, run: () => player.seek(player.frame + 1) },
@@ -71,7 +79,7 @@ function overviewLoaded(data) {
   logbook.start();
   list.start();
   timelines.start();
-  player.start(frameChanged);
+  player.start();
   startControls();
 
   addEventListener("keydown", pressKey);
@@ -94,7 +102,7 @@ function startControls() {
     $("activities").before(choiceButton("kinds", kind, kindText(kind), command));
   });
   for (const direction of overview.directions) {
-    const command = { when: onLook, judges: true, run: () => view.selection().restate({ direction }) };
+    const command = { when: onLook, judges: true, run: () => setDirection(direction) };
     $("directions").append(choiceButton("directions", direction, direction, command));
   }
   for (const [tab, name] of Object.entries(TABS)) {
@@ -129,15 +137,6 @@ function choiceButton(row, value, text, command) {
   return button;
 }
 
-function commandButtons() {
-  return document.querySelectorAll("button[data-command]");
-}
-
-function keyText(key) {
-  const plain = key.replace("shift+", "");
-  return (plain === key ? "" : "⇧") + (KEY_NAMES[plain] ?? plain);
-}
-
 function replay() {
   const { start, end } = view.selection();
   player.seek(view.clock.frames({ start: start - REPLAY_MARGIN, end }).first);
@@ -154,33 +153,13 @@ async function chooseZone(value) {
   if (zone && onGlance()) view.selection().restate({ zone });
 }
 
-function nextActivity() {
-  setKind(following(knownActivities(), view.selection()?.kind));
-}
-
-function nextDirection() {
-  view.selection().restate({ direction: following(overview.directions, view.selection().direction) });
-}
-
-function nextZone() {
-  return chooseZone(following(knownZones(), view.selection().zone) ?? NEW_NAME);
-}
-
-function save() {
-  logbook.load();
-  return isCoding() ? coding.save() : saveCorrections(logbook.rows, fileName("corrections"));
-}
-
 async function signIn() {
-  const others = logbook.othersWithUnsavedWork();
+  const unsaved = logbook.shelved().flatMap(({ key }) => shelf.get(key) ?? []).filter((row) => !row.saved);
+  const others = distinct(unsaved.filter((row) => !isMine(row)).map((row) => row.reviewer));
   const hint = others.length ? `This browser also holds unsaved work by ${others.join(", ")}.` : "";
-  const choices = [...new Set(logbook.shelved().map((one) => one.reviewer))].sort();
+  const choices = distinct(logbook.shelved().map((one) => one.reviewer)).sort();
   const name = await ask("Your name, which goes with your work", { value: logbook.reviewer, choices, hint });
   if (name) logbook.signIn(name);
-}
-
-function canDo(command) {
-  return command.when?.() ?? true;
 }
 
 function press(command, click) {
@@ -208,6 +187,7 @@ async function perform(command) {
   }
   if ((logbook.reviewer || !command.judges) && canDo(command)) {
     notify("");
+    if (command.judges) logbook.load(); // another tab may have added rows
     const asking = command.run();
     if (asking instanceof Promise) await asking;
   }
@@ -234,8 +214,8 @@ function renderHeader() {
   const { clip } = view;
   document.title = clip ? clip.title : `gpuface ${isCoding() ? "coding" : "review"}: ${overview.title}`;
   $("title").textContent = $("title").title = document.title + (clip && isCoding() ? ` of ${clipById.size}` : "");
-  $("flags").textContent = clip?.flags ?? "";
-  $("flags").title = clip ? flagsOf(clip).map(flagNote).join("\n") : "";
+  $("flags").textContent = flagsOf(clip).join("; ");
+  $("flags").title = flagNotes(clip);
   $("reviewer").textContent = logbook.reviewer ? `Name: ${logbook.reviewer}` : "Give your name";
 
   // The page cannot tell whether a download worked, so only a merge counts as safe.

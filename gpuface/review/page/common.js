@@ -1,10 +1,14 @@
 // Elements, wording and spans of time, for all the other scripts. Every time on the page is in whole milliseconds.
-"use strict";
 
 let overview = null; // what overview.js holds
 const isCoding = () => overview.task === "coding"; // blind, where the other task is correcting gpuface's events
 
 const $ = (id) => document.getElementById(id);
+// Names come from users' files, so they only ever enter the page as text.
+const element = (tag, text = "", more = {}) => Object.assign(document.createElement(tag), { textContent: text }, more);
+const notify = (text) => ($("notice").textContent = $("notice").title = text);
+const unpack = (text, Type) => new Type(Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0)).buffer);
+const distinct = (values) => [...new Set(values)];
 
 // A subject is { kind, start, end }: what a verdict is about.
 const subjectOf = ({ kind, start, end }) => ({ kind, start, end });
@@ -15,20 +19,11 @@ const hasDirection = (kind) => kind === "head_off_road" || kind === "eyes_off_ro
 const hasZone = (kind) => kind === "eyes_off_road";
 const family = (kind) => (kind === "long_closure" ? "blink" : kind);
 
-// Names come from users' files, so they only ever enter the page as text.
-function element(tag, text = "", properties = {}) {
-  return Object.assign(document.createElement(tag), { textContent: text }, properties);
-}
-
 // The query keeps a browser from using its cached copy of data that a merge has changed.
 function loadScript(path, onerror) {
   const script = element("script", "", { src: `${path}?${Date.now()}`, onerror });
   script.onload = () => script.remove();
   document.body.append(script);
-}
-
-function unpack(text, ArrayType) {
-  return new ArrayType(Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0)).buffer);
 }
 
 // A browser may forbid its storage. This then gives null.
@@ -49,10 +44,6 @@ function firstPlace(length, reached) {
     else low = middle + 1;
   }
   return low;
-}
-
-function notify(text) {
-  $("notice").textContent = $("notice").title = text;
 }
 
 // Resolves to the text typed, or to "" if the dialog is cancelled. `problem` says what is wrong with a text.
@@ -77,18 +68,15 @@ function ask(question, { value = "", choices = [], hint = "", problem = () => ""
   });
 }
 
-function plainWord(text) {
-  return text.toLowerCase().replaceAll("-", " ").trim().replace(/\s+/g, "_");
-}
-
 // A kind has one name everywhere: that of events.csv.
-function kindText(kind) {
-  return kind === "tracking" && isCoding() ? "cannot tell" : kind.replaceAll("_", " ");
-}
-
-function eventText({ kind, direction, zone }) {
-  return [kindText(kind), direction, zone].filter(Boolean).join(", ");
-}
+const kindText = (kind) => (kind === "tracking" && isCoding() ? "cannot tell" : kind.replaceAll("_", " "));
+const eventText = ({ kind, direction, zone }) => [kindText(kind), direction, zone].filter(Boolean).join(", ");
+const lengthText = ({ start, end }) => (end - start < 1000 ? `${end - start} ms` : secondsText((end - start) / 1000));
+const secondsText = (seconds) => `${seconds.toFixed(1)} s`;
+const spanText = ({ start, end }) => `${clockText(start, 2)}–${clockText(end, 2)}`;
+const countText = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+const plainWord = (text) => text.toLowerCase().replaceAll("-", " ").trim().replace(/\s+/g, "_");
+const secondsCell = (time) => (time / 1000).toFixed(3);
 
 function clockText(time, decimals = 0) {
   const seconds = Number((time / 1000).toFixed(decimals));
@@ -98,25 +86,9 @@ function clockText(time, decimals = 0) {
   return hours ? `${hours}:${String(minutes).padStart(2, "0")}:${rest}` : `${minutes}:${rest}`;
 }
 
-function lengthText({ start, end }) {
-  const length = end - start;
-  return length < 1000 ? `${length} ms` : `${(length / 1000).toFixed(1)} s`;
-}
-
-function spanText({ start, end }) {
-  return `${clockText(start, 2)}–${clockText(end, 2)}`;
-}
-
-function countText(count, noun) {
-  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
-}
-
-function secondsCell(time) {
-  return (time / 1000).toFixed(3);
-}
-
-// Hands a CSV file to the browser, which does not tell a page whether the download worked.
-function download(name, rows) {
+// Hands the browser a CSV file, with a column for each field of the records. It does not say if the download worked.
+function download(name, records) {
+  const rows = [Object.keys(records[0]), ...records.map(Object.values)];
   const text = rows.map((cells) => `${cells.map(csvCell).join(",")}\r\n`).join("");
   const file = new Blob(["\ufeff", text], { type: "text/csv" });
   element("a", "", { href: URL.createObjectURL(file), download: name }).click();

@@ -7,14 +7,13 @@
 //   rows                                 the merged rows on it
 //   rivals                               there if it is disputed: the events that others added in its place
 //   replacedBy                           the items whose verdicts stand in its place
-"use strict";
 
 class Item {
   constructor(clip, data) {
     Object.assign(this, { clip, data, key: keyOf(data), subject: subjectOf(data) });
     const merged = data.rows ?? [];
     const mergedNames = new Set(merged.map((row) => rowName(row)));
-    const own = [...new Set([data, ...merged].map(keyOf))].flatMap((key) => logbook.rowsOn(clip, key));
+    const own = distinct([data, ...merged].map(keyOf)).flatMap((key) => logbook.rowsOn(clip, key));
     const unmerged = own.filter((row) => !mergedNames.has(rowName(row)));
     this.rows = notTakenBack([...merged, ...unmerged].sort(byTime));
     this.opinions = lastWords(this.rows);
@@ -97,8 +96,7 @@ function reject() {
 
 // The final word on a disagreement: this opinion was right.
 function agreeWith(opinion) {
-  const { kind, start, end, action, newKind, newStart, newEnd, direction, zone } = opinion;
-  view.selection().give({ kind, start, end, action, newKind, newStart, newEnd, direction, zone, undoes: null }, true);
+  view.selection().give(opinion, true);
   view.goOn();
 }
 
@@ -120,15 +118,19 @@ function undo() {
 function setKind(kind) {
   if (view.marks) addMarked(kind);
   else if (kind !== view.selection().kind) view.selection().restate({ newKind: kind });
+  if (isCoding() && !coding.lookedFor().includes(kind)) {
+    coding.lookFor(kind, true); // or else it would count only in the spans that have it
+    notify(`From now on, mark every ${kindText(kind)} too, or untick it under All spans.`);
+  }
 }
 
-function moveEdge(edge, frame) {
-  const item = view.selection();
+function moveEdge(edge, frame, item = view.selection()) {
   const before = view.clock.frames(item);
   const { first, last } = { ...before, [edge]: frame };
   if (first > last) return notify("An event cannot end before it begins.");
   const { start, end } = view.clock.span(first, last);
   if (frame !== before[edge]) item.restate({ newStart: start, newEnd: end });
+  view.select(item.key);
 }
 
 // Adds an event on the marked frames and selects it. If they meet an event of its family, that one grows instead.
@@ -148,7 +150,10 @@ function addMarked(kind) {
     notify(`Joined to the ${kindText(met.kind)} that was there.`);
     return view.select(met.key);
   }
-  const subject = unusedSubject(kind, span);
+  // Another item may once have had this kind and these times. A millisecond tells the two apart and takes no frame.
+  const subject = { kind, start: span.start, end: span.end };
+  const used = new Set([...view.data.items, ...logbook.rowsIn(view.clip)].map(keyOf));
+  while (used.has(keyOf(subject))) subject.end -= 1;
   logbook.give(view.clip, [{ ...verdictOn(subject, "add"), zone: hasZone(kind) ? defaultZone() : "" }]);
   notify(`Added ${kindText(kind)} at ${spanText(span)}.`);
   view.select(keyOf(subject));
@@ -161,13 +166,6 @@ function rejectMarkedTracking() {
   view.select(keyOf(subject));
 }
 
-// Another item may once have had this kind and these times. A millisecond tells the two apart and adds no frame.
-function unusedSubject(kind, { start, end }) {
-  const used = new Set([...view.data.items, ...logbook.rowsIn(view.clip)].map(keyOf));
-  while (used.has(keyOf({ kind, start, end }))) end -= 1;
-  return { kind, start, end };
-}
-
 // What becomes of the found events in a stretch whose tracking is rejected.
 function unseenEffect(stretch) {
   const met = view.events().filter((item) => !item.verdict && overlap(item, stretch) > 0);
@@ -177,24 +175,16 @@ function unseenEffect(stretch) {
 }
 
 // The last of the config's zones is that of glances outside all the others. A blind coder is given no answer.
-function defaultZone() {
-  return (!isCoding() && view.data.zones.at(-1)) || "";
-}
-
-// The rows in which reviewers may have named zones and kinds of their own.
-function knownRows() {
-  return [...(view.data?.items.flatMap((data) => data.rows ?? []) ?? []), ...logbook.rows];
-}
-
-function knownZones() {
-  return [...new Set([...view.data.zones, ...knownRows().map((row) => row.zone).sort()])].filter(Boolean);
-}
+const defaultZone = () => (!isCoding() && view.data.zones.at(-1)) || "";
+// Reviewers may have named zones and kinds of their own in these rows.
+const knownRows = () => [...(view.data?.items.flatMap((data) => data.rows ?? []) ?? []), ...logbook.rows];
+const knownZones = () => distinct([...view.data.zones, ...knownRows().map((row) => row.zone).sort()]).filter(Boolean);
 
 function knownActivities() {
   const offered = [...overview.activities, ...(view.data?.activities ?? overview.studyActivities ?? [])];
   const named = knownRows().flatMap((row) => [row.newKind, ...(row.lookedFor ?? [])]);
   const others = [...overview.kinds, "tracking", "audit", "coded"];
-  return [...new Set([...offered, ...named])].filter((kind) => !others.includes(kind));
+  return distinct([...offered, ...named]).filter((kind) => !others.includes(kind));
 }
 
 async function askForZone() {

@@ -1,5 +1,4 @@
 // The list of clips, or of spans to code. Only one page of rows is ever in the document, so its length hardly matters.
-"use strict";
 
 const PAGE_ROWS = 100;
 const FLAG_NOTES = {
@@ -17,22 +16,23 @@ const FLAG_NOTES = {
   guessed_rate: "The video states no frame rate, so nothing that depends on time is measured",
   epochs_only: "Only some spans were analysed",
   own_settings: "Its settings differ from those of the rest of the folder",
+  corrections_set_aside: "An earlier video of this name had corrections, which were set aside",
   copy: "The same video as another clip, whose verdicts it shares",
   earlier_results: "Its last run failed, so these are the results of an earlier one",
   old_rules: "An earlier release found its events: run gpuface events",
 };
 
 const percentText = (share) => `${(100 * share).toFixed(1)}%`;
-const secondsText = (seconds) => `${seconds.toFixed(1)} s`;
-const flagsOf = (clip) => clip.flags?.split("; ").filter(Boolean) ?? [];
+const flagsOf = (clip) => clip?.measures?.flags?.split("; ").filter(Boolean) ?? [];
 const flagNote = (flag) => `${flag}: ${FLAG_NOTES[flag] ?? "See the manual's page on results"}.`;
+const flagNotes = (clip) => flagsOf(clip).map(flagNote).join("\n");
 const measureColumn = (name, label, format = String) => ({ label, format, value: (clip) => clip.measures[name] });
 
 // A column of numbers has a `format`.
 const CLIP_COLUMNS = [
   { label: "Clip", value: (clip) => clip.title },
   { label: "Status", value: (clip) => [clip.status, clip.reason].filter(Boolean).join(": ") },
-  { label: "Flags", value: (clip) => clip.flags ?? "", note: (clip) => flagsOf(clip).map(flagNote).join("\n") },
+  { label: "Flags", value: (clip) => clip.measures.flags ?? "", note: flagNotes },
   measureColumn("video_s", "Length", (seconds) => clockText(1000 * seconds)),
   { label: "Doubtful", value: (clip) => clip.doubtfulSeconds, format: secondsText },
   measureColumn("head_share", "Head found", percentText),
@@ -108,7 +108,7 @@ const list = {
     [...$("columns").children].forEach((heading, place) => {
       heading.ariaSort = place !== sortPlace ? "none" : descending ? "descending" : "ascending";
     });
-    const flags = [...new Set(shown.flatMap(flagsOf))].sort();
+    const flags = distinct(shown.flatMap(flagsOf)).sort();
     $("flag-notes").replaceChildren(...flags.map((flag) => element("li", flagNote(flag))));
   },
 

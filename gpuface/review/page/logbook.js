@@ -5,18 +5,17 @@
 //   action, newKind, newStart, newEnd, direction, zone   what the reviewer says is there
 //   reviewer, given, final, undoes                       who said it and when; see the corrections file
 //   video, clip, saved                                   its video and that one's name; whether a file has held it
-"use strict";
 
 const REVIEWER_KEY = "gpuface-reviewer";
-const FILE_COLUMNS = [
-  ...["clip", "action", "kind", "start_s", "end_s", "new_kind", "direction", "zone", "new_start_s", "new_end_s"],
-  ...["reviewer", "given_at", "final", "undoes", "video", "id", "format_version"],
-];
 
 // The same text for "anna" and "Anna", and for "01" and "1".
 const personNamed = (name) => name.toLowerCase().replace(/^0+(?=\d+$)/, "");
 const isMine = (row) => personNamed(row.reviewer) === personNamed(logbook.reviewer);
 const rowName = (row, given = row.given) => `${given} ${keyOf(row)} ${personNamed(row.reviewer)}`;
+const byTime = (one, other) => one.given - other.given;
+const actionCount = (rows) => new Set(rows.map((row) => row.given)).size;
+const fileName = (opening) => `${opening}-${logbook.reviewer.replace(/[^\p{L}\p{N}]+/gu, "-")}.csv`;
+const addressText = () => (location.protocol === "file:" ? "with the page opened from disk" : `at ${location.host}`);
 
 // The browser's storage. Where that is forbidden or full, values last until the page closes.
 const shelf = {
@@ -36,9 +35,7 @@ const shelf = {
     }
   },
 
-  keys() {
-    return [...new Set([...(attempt(() => Object.keys(localStorage)) ?? []), ...this.unstored.keys()])];
-  },
+  keys: () => distinct([...(attempt(() => Object.keys(localStorage)) ?? []), ...shelf.unstored.keys()]),
 };
 
 const logbook = {
@@ -81,17 +78,10 @@ const logbook = {
     this.bySubject = Map.groupBy(this.rows, (row) => `${this.clipOf(row).video} ${keyOf(row)}`);
   },
 
-  clipOf(row) {
-    return this.clipOfVideo.get(row.video);
-  },
-
-  rowsIn(clip) {
-    return this.byVideo.get(clip.video) ?? [];
-  },
-
-  rowsOn(clip, key) {
-    return this.bySubject.get(`${clip.video} ${key}`) ?? [];
-  },
+  clipOf: (row) => logbook.clipOfVideo.get(row.video),
+  rowsIn: (clip) => logbook.byVideo.get(clip.video) ?? [],
+  rowsOn: (clip, key) => logbook.bySubject.get(`${clip.video} ${key}`) ?? [],
+  unsaved: () => logbook.rows.filter((row) => !row.saved),
 
   // The rows of one action share a time, by which undo knows them.
   give(clip, verdicts) {
@@ -111,16 +101,9 @@ const logbook = {
     return live.filter((row) => row.given === live.at(-1).given);
   },
 
-  unsaved() {
-    return this.rows.filter((row) => !row.saved);
-  },
-
   unmerged() {
-    const unmergedIn = ([video, rows]) => {
-      const merged = new Set(this.clipOfVideo.get(video).merged);
-      return rows.filter((row) => !merged.has(row.given));
-    };
-    return [...this.byVideo].flatMap(unmergedIn);
+    const merged = new Set([...this.byVideo.keys()].flatMap((video) => this.clipOfVideo.get(video).merged));
+    return this.rows.filter((row) => !merged.has(row.given));
   },
 
   markSaved(rows) {
@@ -130,21 +113,7 @@ const logbook = {
     }
     this.load();
   },
-
-  othersWithUnsavedWork() {
-    const others = this.shelved().filter((one) => !isMine(one) && this.clipOf(one));
-    const unsaved = others.flatMap(({ key }) => shelf.get(key) ?? []).filter((row) => !row.saved);
-    return [...new Set(unsaved.map((row) => row.reviewer))];
-  },
 };
-
-function byTime(one, other) {
-  return one.given - other.given;
-}
-
-function actionCount(rows) {
-  return new Set(rows.map((row) => row.given)).size;
-}
 
 // The rows, less each undo that names a row, and that row.
 function notTakenBack(rows) {
@@ -158,18 +127,10 @@ function verdictOn({ kind, start, end }, action) {
   return { action, kind, start, end, ...outcome, final: 0, undoes: null };
 }
 
-function fileName(opening) {
-  return `${opening}-${logbook.reviewer.replace(/[^\p{L}\p{N}]+/gu, "-")}.csv`;
-}
-
-function addressText() {
-  return location.protocol === "file:" ? "with the page opened from disk" : `at ${location.host}`;
-}
-
 // Merging a row twice changes nothing, so each file holds them all.
 function saveCorrections(rows, name) {
   if (!rows.length) return notify(`This browser holds no verdicts that you gave ${addressText()}.`);
-  download(name, [FILE_COLUMNS, ...rows.map(cellsOf).map((cells) => FILE_COLUMNS.map((column) => cells[column]))]);
+  download(name, rows.map(cellsOf));
   logbook.markSaved(rows);
   const held = `${countText(actionCount(rows), "verdict")} given ${addressText()}`;
   notify(`Check that your browser has saved ${name}, with ${held}. Then: gpuface events DIR --corrections ${name}`);
@@ -210,12 +171,10 @@ function crc32(text) {
 }
 
 // Verdicts that the page of release 0.1 left unsaved in this browser. They name no video, so they are not shown.
-function version1Verdicts() {
-  return (shelf.get(overview.version1Key) ?? []).filter((row) => row.unsaved);
-}
+const version1Verdicts = () => (shelf.get(overview.version1Key) ?? []).filter((row) => row.unsaved);
 
 function saveVersion1Verdicts() {
-  const header = ["clip", "action", "kind", "start_s", "end_s", "new_kind", "direction"];
-  const cells = (row) => [row.clip, row.action, row.kind, row.start, row.end, row.newKind, row.direction];
-  download("corrections-earlier.csv", [header, ...version1Verdicts().map(cells)]);
+  const cells = ({ clip, action, kind, start, end, newKind, direction }) =>
+    ({ clip, action, kind, start_s: start, end_s: end, new_kind: newKind, direction });
+  download("corrections-earlier.csv", version1Verdicts().map(cells));
 }

@@ -1,6 +1,5 @@
 // The two panels beside the picture: the card for what is being judged, and the list of events or the queue.
 // The card's buttons come before its text, and no text above them wraps, so a click never moves a button.
-"use strict";
 
 const MAX_SHOWN_ENTRIES = 200; // around the reviewer's place, so that a key press costs the same in any trip
 const NEW_NAME = "…"; // the value of a menu's last choice
@@ -26,7 +25,7 @@ function renderCard() {
   $("marked").hidden = !view.marks;
   $("kinds").hidden = !isEvent && !view.marks;
   $("edges").hidden = $("aims").hidden = !isEvent;
-  for (const button of $("kinds").children) button.ariaPressed = button.dataset.value === item?.kind;
+  for (const button of $("kinds").querySelectorAll("button")) button.ariaPressed = button.dataset.value === item?.kind;
   for (const button of $("directions").children) button.ariaPressed = button.dataset.value === item?.direction;
   if (!$("kinds").hidden) fillMenu($("activity"), knownActivities(), item?.kind, "activity", kindText);
   if (isEvent) fillMenu($("zone"), knownZones(), item.zone, "zone", String);
@@ -181,7 +180,8 @@ function tallyText() {
 
 function doubtfulCutText() {
   const total = overview.clips.reduce((sum, clip) => sum + (clip.doubtfulCount ?? 0), 0);
-  if (total <= overview.doubtful.length) return "";
-  const held = `${overview.doubtful.length.toLocaleString("en")} of ${countText(total, "doubtful item")}`;
+  const queued = overview.clips.reduce((sum, clip) => sum + (clip.doubtful?.length ?? 0), 0);
+  if (total <= queued) return "";
+  const held = `${queued.toLocaleString("en")} of ${countText(total, "doubtful item")}`;
   return `The queue of all clips holds the worst ${held}, and at most 50 of a clip. A clip's own queue has all.`;
 }

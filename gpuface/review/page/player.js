@@ -1,5 +1,4 @@
 // The picture, and the frame that the page is on. If the picture cannot be that frame's, it is covered.
-"use strict";
 
 const SEEK_OFFSET = 5; // into the frame, so that rounding cannot give the one before
 const MAX_SEEK_ERROR = 50;
@@ -19,6 +18,10 @@ class FrameClock {
 
   middle(frame) {
     return (this.starts[frame] + this.ends[frame]) / 2;
+  }
+
+  shownAt(frame) {
+    return this.shown[frame] + Math.min(SEEK_OFFSET, this.middle(frame) - this.starts[frame]);
   }
 
   frameAt(time, starts = this.starts) {
@@ -46,10 +49,8 @@ const player = {
   stopAt: Infinity,
   magnification: 1,
   loading: new AbortController(),
-  onFrame: () => {},
 
-  start(onFrame) {
-    this.onFrame = onFrame;
+  start() {
     this.video.onplay = () => this.follow();
     this.video.onended = () => this.playedTo(this.clock.length - 1);
     this.video.onloadedmetadata = () => this.seek(this.frame);
@@ -91,7 +92,7 @@ const player = {
   cover(reason) {
     this.video.hidden = Boolean(reason);
     $("no-picture").textContent = reason && `No picture. ${reason}`;
-    if (this.clock) this.onFrame();
+    if (this.clock) frameChanged();
   },
 
   // The wheel enlarges the picture around the point at which it is first turned.
@@ -103,22 +104,10 @@ const player = {
     this.video.style.scale = this.magnification = Math.max(1, Math.min(wanted, MAX_MAGNIFICATION));
   },
 
-  canPlay() {
-    return Boolean(this.clock) && !this.video.hidden;
-  },
-
-  // Whether it is playing, and not just replaying the selection.
-  playsOn() {
-    return this.isPlaying && this.stopAt === Infinity;
-  },
-
-  time() {
-    return this.clock.starts[this.frame];
-  },
-
-  seekTime() {
-    return this.clock.shown[this.frame] + Math.min(SEEK_OFFSET, this.clock.middle(this.frame) - this.time());
-  },
+  canPlay: () => Boolean(player.clock) && !player.video.hidden,
+  playsOn: () => player.isPlaying && player.stopAt === Infinity, // and is not just replaying the selection
+  time: () => player.clock.starts[player.frame],
+  seekTime: () => player.clock.shownAt(player.frame),
 
   seek(frame) {
     if (!this.clock) return;
@@ -126,7 +115,7 @@ const player = {
     this.isPlaying = false;
     this.video.pause();
     if (this.video.readyState) this.video.currentTime = this.seekTime() / 1000;
-    this.onFrame();
+    frameChanged();
   },
 
   checkSeek() {
@@ -148,11 +137,6 @@ const player = {
     this.video.play().catch(() => {}); // a seek may interrupt it
   },
 
-  toggle() {
-    if (this.isPlaying) this.seek(this.frame);
-    else this.play();
-  },
-
   follow() {
     if (!this.clock || this.video.paused) return;
     this.playedTo(this.clock.frameAt(1000 * this.video.currentTime, this.clock.shown));
@@ -161,7 +145,7 @@ const player = {
 
   playedTo(frame) {
     this.frame = frame;
-    this.onFrame();
+    frameChanged();
     if (this.time() >= this.stopAt || this.video.ended) this.seek(frame);
   },
 };
@@ -169,9 +153,7 @@ const player = {
 // A browser cannot seek in a video from a server without range requests, such as Python's. It can in a whole copy.
 async function seekableUrl(url, signal) {
   const response = await fetch(url, { headers: { Range: "bytes=0-0" }, signal }).catch(() => null);
-  if (!response?.ok) {
-    throw new Error(`The server does not have ${url.split("?")[0]}. ${OPEN_FROM_DISK}`);
-  }
+  if (!response?.ok) throw new Error(`The server does not have ${url.split("?")[0]}. ${OPEN_FROM_DISK}`);
   if (response.status === 206) return url;
   if (Number(response.headers.get("Content-Length")) > MAX_DOWNLOAD_BYTES) {
     response.body.cancel();

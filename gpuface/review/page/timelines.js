@@ -1,13 +1,8 @@
 // A clip's events and signals against time, and what the mouse does on them.
-"use strict";
 
 const COLOURS = new Map([
-  ["blink", "#56b4f0"],
-  ["long_closure", "#f05a28"],
-  ["yawn", "#f0e442"],
-  ["head_off_road", "#d68cc8"],
-  ["eyes_off_road", "#3fd0a8"],
-  ["tracking", "#8a93a3"],
+  ...[["blink", "#56b4f0"], ["long_closure", "#f05a28"], ["yawn", "#f0e442"]],
+  ...[["head_off_road", "#d68cc8"], ["eyes_off_road", "#3fd0a8"], ["tracking", "#8a93a3"]],
 ]);
 const colourOf = (kind) => COLOURS.get(kind) ?? "#f0a000";
 const LANE_KINDS = { eyes: "blink", mouth: "yawn", head: "head_off_road", gaze: "eyes_off_road" }; // by first word
@@ -39,18 +34,10 @@ class Strip {
     this.pen.textBaseline = "middle";
   }
 
-  timePerPixel() {
-    return (this.span.end - this.span.start) / (this.width - GUTTER);
-  }
-
-  x(time) {
-    return GUTTER + (time - this.span.start) / this.timePerPixel();
-  }
-
-  timeAt(x) {
-    const inside = Math.max(GUTTER, Math.min(x, this.width));
-    return this.span.start + (inside - GUTTER) * this.timePerPixel();
-  }
+  timePerPixel = () => (this.span.end - this.span.start) / (this.width - GUTTER);
+  x = (time) => GUTTER + (time - this.span.start) / this.timePerPixel();
+  timeAt = (x) => this.span.start + (Math.max(GUTTER, Math.min(x, this.width)) - GUTTER) * this.timePerPixel();
+  line = (time, top, height, colour) => this.box({ start: time, end: time }, top, height, colour);
 
   box({ start, end }, top, height, colour) {
     if (end < this.span.start || start > this.span.end) return;
@@ -58,10 +45,6 @@ class Strip {
     const right = Math.min(this.x(end), this.width);
     this.pen.fillStyle = colour;
     this.pen.fillRect(left, top, Math.max(right - left, 1.5), height);
-  }
-
-  line(time, top, height, colour) {
-    this.box({ start: time, end: time }, top, height, colour);
   }
 
   text(words, x, y, colour = INK.dim, align = "left") {
@@ -169,13 +152,8 @@ const timelines = {
     return { start: this.from, end: this.from + length };
   },
 
-  seek(time) {
-    player.seek(view.clock.frameAt(time));
-  },
-
-  familyAt(pointer) {
-    return this.families[Math.floor(pointer.offsetY / this.rowHeight)];
-  },
+  seek: (time) => player.seek(view.clock.frameAt(time)),
+  familyAt: (pointer) => timelines.families[Math.floor(pointer.offsetY / timelines.rowHeight)],
 
   // Each { item, edge } within reach of the pointer: the selection's if it has any there, or else the nearest first.
   edgesAt(pointer) {
@@ -229,11 +207,7 @@ const timelines = {
       player.seek(drag.frame);
       view.select(this.eventAt(drag.family, this.detail.timeAt(drag.x))?.key ?? null);
     } else if (item) {
-      const run = () => {
-        Object.assign(view, { selected: item.key, marks: null });
-        moveEdge(edge, drag.span[edge]);
-      };
-      perform({ judges: true, run });
+      perform({ judges: true, run: () => moveEdge(edge, drag.span[edge], item) });
     } else {
       view.setMarks({ first: drag.span.first, last: drag.span.last });
       render();
@@ -252,9 +226,8 @@ const timelines = {
   draw() {
     $("timelines").classList.toggle("loading", !view.data);
     if (!view.data) return;
-    const shown = this.shownSpan();
-    this.drawDetail(shown);
-    this.drawWhole(shown);
+    this.drawDetail(this.shownSpan());
+    this.drawWhole(this.shownSpan());
   },
 
   drawDetail(shown) {
@@ -284,7 +257,10 @@ const timelines = {
     }
     const selected = view.selection();
     if (selected) detail.box(selected, 0, height, "#ffffff1c");
-    if (selected && !isStretch(selected)) this.drawGrips(selected);
+    for (const time of selected && !isStretch(selected) ? [selected.start, selected.end] : []) {
+      const grip = { start: time - 1.5 * detail.timePerPixel(), end: time + 1.5 * detail.timePerPixel() };
+      detail.box(grip, this.families.indexOf(family(selected.kind)) * rowHeight - 1, rowHeight + 1, "#ffffff");
+    }
     const marked = this.drag?.span ?? (view.marks && view.markedSpan());
     if (marked) detail.box(marked, 0, height, "#f0a00044");
     detail.line(view.clock.middle(player.frame), 0, height, "#ffffff");
@@ -308,14 +284,6 @@ const timelines = {
       if (strip !== this.detail || item.gone || !hasDirection(item.kind)) continue;
       strip.line(item.start, top, rowHeight - 1, INK.lane); // parts it from a glance that it touches
       strip.caption(item.zone || item.direction, item, top + rowHeight / 2);
-    }
-  },
-
-  drawGrips(item) {
-    const half = 1.5 * this.detail.timePerPixel();
-    const top = this.families.indexOf(family(item.kind)) * this.rowHeight;
-    for (const time of [item.start, item.end]) {
-      this.detail.box({ start: time - half, end: time + half }, top - 1, this.rowHeight + 1, "#ffffff");
     }
   },
 };

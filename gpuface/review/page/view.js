@@ -1,9 +1,9 @@
 // Where the reviewer is: the clip, the list beside it, the place in that list, and what is selected.
 // All of it is kept in the address, so a reload comes back to it.
-"use strict";
 
 const TABS = { events: "Events", doubtful: "Doubtful", disagreements: "Disagreements" };
 const NEAR = 2000; // the selection is dropped when the frame on screen is further from it than this
+const worstFirst = (one, other) => other.data.doubt - one.data.doubt;
 
 // Each clip's script calls this.
 function clipLoaded(data) {
@@ -28,10 +28,15 @@ const view = {
   fromAddress() {
     const address = new URLSearchParams(location.hash.slice(1));
     const clip = clipById.get(address.get("clip"));
-    if (!clip?.viewable) return this.close();
+    if (!clip?.viewable) {
+      player.close();
+      Object.assign(this, { clip: null, data: null, selected: null, marks: null });
+      return render();
+    }
     this.tab = Object.hasOwn(TABS, address.get("tab")) ? address.get("tab") : "events";
     this.allClips = address.has("all");
-    this.places = { [this.tab]: { clip: clipById.get(address.get("in")), key: address.get("place") } };
+    const [placeId, key] = address.get("place")?.split(" ") ?? [];
+    this.places = { [this.tab]: { clip: clipById.get(placeId), key } };
     this.show(clip, address.get("selected"));
   },
 
@@ -39,18 +44,9 @@ const view = {
     const address = new URLSearchParams({ clip: this.clip.id, tab: this.tab });
     const place = this.places[this.tab];
     if (this.allClips) address.set("all", "1");
-    if (place?.clip) {
-      address.set("place", place.key);
-      address.set("in", place.clip.id);
-    }
+    if (place?.clip) address.set("place", `${place.clip.id} ${place.key}`);
     if (this.selected) address.set("selected", this.selected);
     if (location.hash !== `#${address}`) history.replaceState(null, "", `#${address}`);
-  },
-
-  close() {
-    player.close();
-    Object.assign(this, { clip: null, data: null, selected: null, marks: null });
-    render();
   },
 
   openQueue(tab) {
@@ -94,30 +90,19 @@ const view = {
     if (tab === "events") return items.filter((item) => !isStretch(item) || item.verdict?.action === "reject");
     if (this.allClips) return queueOfAllClips(tab);
     if (tab === "disagreements") return items.filter((item) => item.data.rivals);
-    return items.filter((item) => item.data.doubt).sort((one, other) => other.data.doubt - one.data.doubt);
+    return items.filter((item) => item.data.doubt).sort(worstFirst);
   },
 
-  events() {
-    return this.items.filter((item) => !isStretch(item));
-  },
-
-  selection() {
-    return this.itemByKey.get(this.selected) ?? null;
-  },
-
-  // Where a { clip, key } is in the list; -1 if it is not.
-  indexOf(place) {
-    return this.entries.findIndex((entry) => entry.clip === place?.clip && entry.key === place.key);
-  },
-
-  selectedIndex() {
-    return this.indexOf({ clip: this.clip, key: this.selected });
-  },
+  events: () => view.items.filter((item) => !isStretch(item)),
+  selection: () => view.itemByKey.get(view.selected) ?? null,
+  indexOf: (place) => view.entries.findIndex((entry) => entry.clip === place?.clip && entry.key === place.key),
+  selectedIndex: () => view.indexOf({ clip: view.clip, key: view.selected }),
+  markedSpan: () => view.clock.span(view.marks.first ?? view.marks.last, view.marks.last ?? view.marks.first),
 
   // A queue keeps the reviewer's place. In the list of events it is the selection, or else the last event begun.
   placeIndex() {
     if (this.tab !== "events") return this.indexOf(this.places[this.tab]);
-    if (this.selection() && this.selectedIndex() >= 0) return this.selectedIndex();
+    if (this.selectedIndex() >= 0) return this.selectedIndex();
     return firstPlace(this.entries.length, (place) => this.entries[place].start > player.time()) - 1;
   },
 
@@ -184,16 +169,11 @@ const view = {
   setMarks(marks) {
     Object.assign(this, { marks, selected: null, finished: false });
   },
-
-  markedSpan() {
-    const { first, last } = this.marks;
-    return this.clock.span(first ?? last, last ?? first);
-  },
 };
 
 // Settled disagreements stay until the next merge, so that a final word does not move the rest of the queue.
 function queueOfAllClips(tab) {
-  if (tab === "doubtful") return overview.doubtful.map((data) => new Item(clipById.get(data.clipId), data));
-  const inOrder = (clip) => (clip.disputed ?? []).toSorted((one, other) => one.start - other.start);
-  return overview.clips.flatMap((clip) => inOrder(clip).map((data) => new Item(clip, data)));
+  const field = tab === "doubtful" ? "doubtful" : "disputed";
+  const items = overview.clips.flatMap((clip) => (clip[field] ?? []).map((data) => new Item(clip, data)));
+  return tab === "doubtful" ? items.sort(worstFirst) : items;
 }
