@@ -1,4 +1,5 @@
 import itertools
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -7,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from known_findings import KnownFolder, event, glance, without_figures
 from stored_trips import gpuface, store
-from trips import eventful_trip
+from trips import Trip, eventful_trip
 
 from gpuface.core.errors import GpufaceError
 from gpuface.core.event_settings import EventSettings
@@ -180,3 +181,27 @@ def test_activities_are_measured_and_plotted_where_they_were_looked_for(tmp_path
     table = epochs(known.path, "clip,start_s,end_s,part\na,0,4,x\nb,0,4,x", "--by", "part")
     assert table.phone_call_s.fillna(-1).tolist() == [2, -1]
     assert pd.read_csv(tmp_path / "table.groups.csv").phone_call_share.tolist() == [0.5]
+
+
+def test_a_copy_is_marked_and_a_number_that_may_have_been_shortened_is_ambiguous(tmp_path, monkeypatch):
+    without_figures(monkeypatch)
+    for name in ("3.1.mp4", "3.10.mp4"):
+        store(tmp_path / "out", name, Trip(4).columns(), "libx264")
+    shutil.copy(tmp_path / "videos/3.1.mp4", tmp_path / "videos/again.mp4")
+    gpuface("run", tmp_path / "videos/again.mp4", "-o", tmp_path / "out", "--workers", "1")
+    table = epochs(tmp_path / "out", "clip,start_s,end_s,part\n3.1.mp4,0,4,x\nagain,0,4,x\n3.1,0,4,x", "--by", "part")
+    assert table["flags"].fillna("").str.contains("copy").tolist() == [False, True, False]
+    assert table.status[2] == "empty" and "3.10" in table.reason[2]
+    assert pd.read_csv(tmp_path / "table.groups.csv").copied_epochs.tolist() == [1]
+    assert "4 s of the 8 s" in gpuface("sample", tmp_path / "out", "-o", tmp_path / "sample.csv", "-n", 1)
+
+
+def test_time_that_was_not_analysed_or_not_timed_gives_no_seconds(tmp_path):
+    columns = eventful_trip().columns()
+    store(tmp_path / "out", "raw.h264", columns, info={"guessed_rate": True})
+    columns["calibration_only"] = columns["time_s"] >= 10
+    store(tmp_path / "out", "part.mp4", columns, info={"spans": [[0, 10]]})
+    table = epochs(tmp_path / "out", "clip,start_s,end_s\nraw,0,10\npart,0,10\npart,12,18")
+    assert table.perclos[0] == pytest.approx(table.perclos[1], abs=0.02)
+    assert table.blinks_per_min.notna().tolist() == [False, True, False]
+    assert table.reason[2].startswith("not analysed")

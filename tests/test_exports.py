@@ -13,6 +13,7 @@ from scipy.spatial.transform import Rotation
 from stored_trips import MARKUP, gpuface, store
 from trips import Trip, eventful_trip
 
+from gpuface import load
 from gpuface.behaviour.events import KINDS
 from gpuface.core.errors import GpufaceError
 from gpuface.study.exports import gaze_angles, pose_angles
@@ -115,3 +116,21 @@ def test_states_at_a_rate_hold_the_frame_on_show(tmp_path, rate):
 def test_a_wrong_rate_is_refused(tmp_path, options):
     with pytest.raises(GpufaceError, match="--rate"):
         gpuface("export", tmp_path, "--to", options[0], "--rate", options[1])
+
+
+def test_elan_shows_a_joined_trip_by_its_overlay_and_names_its_files(tmp_path):
+    segments = [{"file": f"{number}.mp4", "start_s": 2 * number, "duration_s": 2} for number in range(2)]
+    base = store(tmp_path / "out", "trip", Trip(4).columns(), info={"segments": segments})
+    gpuface("export", tmp_path / "out", "--to", "elan")
+    document = pympi.Eaf(f"{base}.eaf")
+    assert [media["RELATIVE_MEDIA_URL"] for media in document.get_linked_files()] == ["./trip.overlay.mp4"]
+    assert document.get_annotation_data_for_tier("file") == [(0, 2000, "0.mp4"), (2000, 4000, "1.mp4")]
+
+
+def test_activities_are_exported_and_plotted(tmp_path, monkeypatch):
+    known = KnownFolder(tmp_path / "out", monkeypatch).add("a.mp4", [event("eating", 2, 5)], unseen=(10, 20))
+    for target in ("states", "elan"):
+        gpuface("export", known.path, "--to", target)
+    assert pd.read_csv(known.path / "a.mp4.states.csv").eating.mean() == 0.3
+    assert pympi.Eaf(str(known.path / "a.mp4.eaf")).get_annotation_data_for_tier("eating") == [(2000, 5000, "eating")]
+    assert load(known.path)["a"].plot().axes[-1].get_yticklabels()[-1].get_text() == "eating"

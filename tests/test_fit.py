@@ -10,6 +10,7 @@ from gpuface import GpufaceError, load
 
 # Yaw and pitch. The two mirrors on the right differ only in height.
 TARGETS = {"Left mirror": (-40, 0), "rear mirror": (30, -15), "Right/mirror": (35, 8), "lap": (0, 28)}
+SHIPPED_MODEL = "1d59cdd6bf539c4a"  # the vectors of its wordings ship with gpuface, so it need not be here
 ZONES = ["left_mirror", "rear_mirror", "right_mirror", "lap"]
 
 
@@ -57,3 +58,20 @@ def test_a_corrections_file_teaches_nothing(tmp_path):
     (tmp_path / "fix.csv").write_text("clip,action,kind,start_s,end_s\na,confirm,eyes_off_road,2,3")
     with pytest.raises(GpufaceError, match=r"fix\.csv is a corrections file"):
         gpuface("fit", tmp_path / "out", tmp_path / "fix.csv", "-o", tmp_path / "lab.toml")
+
+
+def test_an_activity_of_the_labs_own_is_learned_from_the_embeddings(tmp_path):
+    random, rows = np.random.default_rng(0), []
+    reaching = random.normal(0, 10, 768)
+    for driver in range(4):
+        trip, start_s = Trip(60, 10), 10 + 5 * driver
+        pictures = random.normal(0, 10, (600, 768)) + np.outer(trip.during(start_s, start_s + 15), reaching)
+        pictures[np.arange(600) % 10 > 0] = 0
+        columns = trip.columns() | {"embedding": pictures.clip(-127, 127).astype(np.int8)}
+        store(tmp_path / "out", f"P{driver}/a.mp4", columns, info={"activity_model_hash": SHIPPED_MODEL})
+        kinds = [("coded", 0, 60), ("Reaching back", start_s, start_s + 15), ("daydreaming", 50 - driver, 55)]
+        rows += [(f"P{driver}/a", *kind, "") for kind in kinds if driver < 3]
+    config, _ = fit(tmp_path / "out", rows)
+    assert list(config["activities"]) == ["reaching_back"]
+    events = load(tmp_path / "out")["P3/a"].events.query("kind == 'reaching_back'")
+    assert events[["start_s", "end_s"]].values.tolist() == [pytest.approx([25, 40], abs=1.1)]

@@ -99,7 +99,6 @@ def _check_replaceable(path: Path, sheet_path: Path) -> None:
 
 def _measure(results: ResultFolder, sheet: Sheet, starts: np.ndarray, ends: np.ndarray) -> Measured:
     """Read each clip once. An epoch that cannot be measured is empty, and stops none of the others."""
-    any_clip = next(results.each())  # this refuses a folder that holds no results at all
     names = np.array(sheet.text("clip"), object)
     driver, status, reason, flags = (np.full(len(sheet), text, object) for text in ("", EMPTY, "", ""))
 
@@ -133,8 +132,8 @@ def _measure(results: ResultFolder, sheet: Sheet, starts: np.ndarray, ends: np.n
             flags[rows] = results.flags(clip) or ""
             parts.append(totals)
             measured_rows += rows
-    # A table of empty rows still has every column.
-    parts = parts or [_measure_clip(any_clip, np.empty(0), np.empty(0))[0]]
+    # A table of empty rows still has every column, and a folder without results is refused.
+    parts = parts or [_measure_clip(next(results.each()), np.empty(0), np.empty(0))[0]]
     in_sheet_order = merge_totals(stack_totals(parts), np.array(measured_rows, int), len(sheet))
     return Measured(names, driver, status, reason, flags, in_sheet_order)
 

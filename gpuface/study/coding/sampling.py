@@ -6,6 +6,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -87,9 +88,10 @@ def read_sample(path: Path, results: ResultFolder) -> list[CodedSpan]:
 def _clips_in(sheet: Sheet, results: ResultFolder) -> Iterator[StoredClip]:
     if not len(sheet):
         raise GpufaceError(f"{sheet.path} has no rows below its header")
+    clip_named = cache(results.clip)
     for row, name in enumerate(sheet.text("clip")):
         try:
-            yield results.clip(name)
+            yield clip_named(name)
         except GpufaceError as error:
             raise sheet.error(row, str(error)) from None
 
