@@ -82,7 +82,6 @@ class FindEvents:
     """Write a clip's findings again from its stored table."""
 
     job: "Job"
-    table: Path | None = None
 
 
 Task = AnalyseClip | AnalysePart | Join | FindEvents
