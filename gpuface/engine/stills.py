@@ -19,7 +19,7 @@ from gpuface.core.errors import GpufaceError
 from gpuface.core.types import Faces, Heads, Parts
 from gpuface.engine.activities import ActivityWatcher
 from gpuface.engine.rows import face_columns, twice_as_large
-from gpuface.engine.survey import MIN_PROBABILITY, mirrored_probability, new_candidates, pyramid_of, shrink_for
+from gpuface.engine.survey import MIN_PROBABILITY, checked_in_a_mirror, new_candidates, pyramid_of, shrink_for
 from gpuface.face.stage import FaceStage
 from gpuface.head.detect import Detector, largest_at
 from gpuface.head.people import Detections
@@ -29,7 +29,6 @@ from gpuface.video.in_memory import gray
 STILLS_AT_ONCE, BYTES_AT_ONCE = 256, 48 << 20
 CANVAS = 256  # holds a tilted crop of the largest face that is not halved again
 MIN_BOXED_PROBABILITY = 0.1  # of a face, below which a user's box is taken to hold none
-SURE_PROBABILITY = 0.999  # above this, a detection is not tried in a mirror too
 MAX_SEARCHED_SIDE = 1024  # a larger picture is halved first: the detector still finds a face a thirtieth as wide
 PADDED_SIDES = (20, 36, 52, 84, 116, 180, 244, 372, 512, 768, 1024)  # few, as a batch has pictures of one shape
 
@@ -118,11 +117,9 @@ def _largest_heads(pictures: list[np.ndarray], detector: Detector, stage: FaceSt
 
 def _confirmed(pictures: list[np.ndarray], found: Detections, stage: FaceStage) -> Detections:
     cut_outs = CutOuts([pictures[row] for row in found.frame], found.heads)
-    faces = cut_outs.in_pictures(stage.fit(cut_outs.pixels, np.arange(len(found)), cut_outs.heads))
-    probability = faces.probability.copy()
-    unsure = np.flatnonzero((probability > MIN_PROBABILITY) & (probability < SURE_PROBABILITY))
-    index = np.arange(len(unsure))
-    probability[unsure] = mirrored_probability(cut_outs.pixels[unsure], index, cut_outs.heads[unsure], stage)
+    index = np.arange(len(found))
+    faces = cut_outs.in_pictures(stage.fit(cut_outs.pixels, index, cut_outs.heads))
+    probability = checked_in_a_mirror(faces.probability, cut_outs.pixels, index, cut_outs.heads, stage)
     return Detections(found.frame, faces.heads, probability)[probability > MIN_PROBABILITY]
 
 

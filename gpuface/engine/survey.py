@@ -103,10 +103,17 @@ def new_candidates(found: Detections, known: Detections) -> Detections:
     return found[np.setdiff1d(np.arange(len(found)), new[is_repeat])]
 
 
-def mirrored_probability(frames: Tensor, index: np.ndarray, heads: Heads, stage: FaceStage) -> np.ndarray:
-    """That each head's mirror image is a face. What only looks like a face seldom does so in a mirror too."""
+def checked_in_a_mirror(
+    probability: np.ndarray, frames: Tensor, index: np.ndarray, heads: Heads, stage: FaceStage
+) -> np.ndarray:
+    """Lowers each unsure face's probability to its mirror image's. A false face seldom looks like one both ways."""
+    unsure = np.flatnonzero((probability > MIN_PROBABILITY) & (probability < 1 - 1 / SURE_ODDS))
     mirrored = Heads(heads.centre * (-1, 1) + (frames.shape[2] - 1, 0), heads.size)
-    return stage.fit(frames.flip(2), index, mirrored).probability
+    needed, own_frame = np.unique(index[unsure], return_inverse=True)
+    images = stage.fit(frames[needed].flip(2), own_frame, mirrored[unsure])
+    probability = probability.copy()
+    probability[unsure] = np.minimum(probability[unsure], images.probability)
+    return probability
 
 
 def weighed_by_support(found: Detections, frames: Tensor, stage: FaceStage) -> Detections:
@@ -121,9 +128,7 @@ def _judged(found: Detections, frames: Tensor, stage: FaceStage, min_probability
     if not stage.settings.refine:
         return weighed_by_support(found, frames, stage)
     faces = stage.fit(frames, found.frame, found.heads)
-    passed = faces.probability > min_probability
-    found, faces = found[passed], faces[passed]
-    probability = np.minimum(faces.probability, mirrored_probability(frames, found.frame, found.heads, stage))
+    probability = checked_in_a_mirror(faces.probability, frames, found.frame, found.heads, stage)
     odds = probability / np.maximum(1 - probability, 1 / SURE_ODDS)
     certainty = np.log1p(odds) / np.log1p(SURE_ODDS)
     return Detections(found.frame, faces.heads, certainty)[probability > min_probability]
