@@ -17,7 +17,7 @@ from gpuface.video import View, file, open_video, window_seconds, windowing, win
 from gpuface.video.clock import Clock
 from gpuface.video.picture import Picture
 from gpuface.video.reader import Reader
-from gpuface.video.scratch import Scratch
+from gpuface.video.windowing import Scratch
 
 views = st.builds(
     View,

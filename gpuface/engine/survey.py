@@ -20,7 +20,7 @@ from gpuface.head.detect import FACE_PX, Detector, largest_at
 from gpuface.head.people import CLOSE_RIVALRY, MIN_SECOND_SIZE_RATIO, SAME_PLACE, Detections, Seating
 from gpuface.head.track import is_motionless
 from gpuface.video import Video, View
-from gpuface.video.view import Pixels
+from gpuface.video.picture import Pixels
 
 MIN_DETECTOR_SCORE = 0.2  # low, as a driver who is missed here leaves the clip to a passenger
 MIN_PROBABILITY = 0.9  # of a face, by Stage 2

@@ -1,21 +1,117 @@
-"""From a decoded frame to what a player shows: 8-bit full-range luma, square pixels, upright."""
+"""From a decoded frame to what a player shows: 8-bit full-range luma with square pixels, upright.
+
+A `View` is the part of that picture which is analysed.
+"""
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import cv2
 import numpy as np
 from av import VideoFormat, VideoFrame
 from av.video.reformatter import ColorRange
 from av.video.stream import VideoStream
+from numpy.lib.stride_tricks import as_strided
 
 from gpuface.kernels.compiled import kernel
 from gpuface.video.container import check_size
-from gpuface.video.view import View
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Pixels = TypeVar("Pixels", np.ndarray, "Tensor")
 
 GAIN = 255 / 219  # limited-range luma runs from 16 to 235
 MIN_STRETCH = 0.003  # less is left over from scaling a video to an even width, and not worth resampling each frame
+_UNDO_TURN = {90: cv2.ROTATE_90_COUNTERCLOCKWISE, 180: cv2.ROTATE_180, 270: cv2.ROTATE_90_CLOCKWISE}
+
+
+@dataclass(frozen=True)
+class View:
+    """A region of the shown frame whose content is turned clockwise by `turn` degrees, to be reduced by `shrink`."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+    turn: int = 0
+    shrink: int = 1
+
+    def __post_init__(self) -> None:
+        if self.turn not in (0, 90, 180, 270):
+            raise ValueError(f"turn is {self.turn}, but must be 0, 90, 180 or 270")
+        if self.shrink < 1 or self.shrink & (self.shrink - 1):
+            raise ValueError(f"shrink is {self.shrink}, but must be a power of two")
+        if min(self.x, self.y) < 0 or min(self.width, self.height) < self.shrink:
+            raise ValueError(f"{self} holds no pixel of a frame")
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The (h, w) of the upright, reduced picture. Rows and columns that fill no whole block are left out."""
+        rows, columns = self.height // self.shrink, self.width // self.shrink
+        return (columns, rows) if self.turn % 180 else (rows, columns)
+
+    def apply(self, frame: Pixels) -> Pixels:
+        """Cuts (..., h, w) out of (..., H, W), which may share its memory. Arrays and tensors give equal values."""
+        rows, columns = self.height // self.shrink * self.shrink, self.width // self.shrink * self.shrink
+        picture: Any = frame[..., self.y : self.y + rows, self.x : self.x + columns]
+        if picture.shape[-2:] != (rows, columns):
+            raise ValueError(f"{self} reaches outside a frame of {frame.shape[-1]}×{frame.shape[-2]}")
+        halvings = range(self.shrink.bit_length() - 1)
+        if not isinstance(picture, np.ndarray):
+            for _ in halvings:
+                picture = _halve(picture)
+            return picture.rot90(self.turn // 90, (-2, -1)) if self.turn else picture
+        if picture.ndim > 2:
+            return np.stack([self.apply(one) for one in frame])  # type: ignore[return-value]
+        for _ in halvings:
+            picture = _halve_array(picture)
+        if self.turn:
+            picture = cv2.rotate(picture, _UNDO_TURN[self.turn])
+        return picture
+
+    def to_frame(self, points: np.ndarray) -> np.ndarray:
+        """Moves points (..., 2) from the upright, reduced picture to the shown frame."""
+        rotation, view_centre, frame_centre = self._placement()
+        return (np.asarray(points) - view_centre) @ (rotation.T * self.shrink) + frame_centre
+
+    def from_frame(self, points: np.ndarray) -> np.ndarray:
+        """Moves points (..., 2) from the shown frame to the upright, reduced picture."""
+        rotation, view_centre, frame_centre = self._placement()
+        return (np.asarray(points) - frame_centre) @ (rotation / self.shrink) + view_centre
+
+    def _placement(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        cos, sin = ((1, 0), (0, 1), (-1, 0), (0, -1))[self.turn // 90]
+        used = np.array([self.width, self.height]) // self.shrink * self.shrink
+        view_centre = (np.array(self.shape[::-1]) - 1) / 2
+        return np.array([[cos, -sin], [sin, cos]], float), view_centre, (used - 1) / 2 + (self.x, self.y)
+
+
+def _halve(picture: "Tensor") -> "Tensor":
+    """Returns the means of 2×2 blocks, with halves rounded up."""
+    wide = picture if picture.is_floating_point() else picture.short()
+    rows = wide[..., ::2, :] + wide[..., 1::2, :]
+    total = rows[..., ::2] + rows[..., 1::2]
+    return total / 4 if picture.is_floating_point() else ((total + 2) >> 2).to(picture.dtype)
+
+
+def _halve_array(picture: np.ndarray) -> np.ndarray:
+    """Does the same for uint8 (H, W), at twice OpenCV's speed."""
+    if picture.strides[0] < 0 or picture.strides[1] != 1:
+        picture = np.ascontiguousarray(picture)
+    (rows, columns), row_bytes = picture.shape, picture.strides[0]
+    halved = np.empty((rows // 2, columns // 2), np.uint8)
+    _average_blocks(as_strided(picture, [(rows - 1) * row_bytes + columns], [1], writeable=False), row_bytes, halved)
+    return halved
+
+
+@kernel
+def _average_blocks(pixels: np.ndarray, row_bytes: int, halved: np.ndarray) -> None:
+    for y in range(len(halved)):
+        upper, lower, target = pixels[2 * y * row_bytes :], pixels[(2 * y + 1) * row_bytes :], halved[y]
+        for x in range(len(target)):
+            target[x] = np.uint16(upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1] + 2) >> 2
 
 
 class Picture(NamedTuple):
@@ -25,7 +121,7 @@ class Picture(NamedTuple):
     limited: bool
 
     def render(self, view: View, out: np.ndarray | None = None) -> np.ndarray:
-        """The view as a full-range (h, w) array of its own, or written into `out`."""
+        """Returns the view as a full-range (h, w) array of its own, or writes it into `out`."""
         picture = view.apply(self.luma if isinstance(self.luma, np.ndarray) else self.luma.cpu().numpy())
         if out is None:
             out = np.empty(view.shape, np.uint8)
@@ -38,7 +134,7 @@ class Picture(NamedTuple):
 
 @kernel
 def _widen(limited: np.ndarray, full: np.ndarray) -> None:
-    """Exactly round(GAIN × (luma - 16)), in integers so narrow that it is as fast as a copy: twice OpenCV's speed."""
+    """Writes exactly round(GAIN × (luma - 16)), in integers so narrow that it is as fast as a copy."""
     for y in range(len(limited)):
         source, target = limited[y], full[y]
         for x in range(len(source)):
@@ -111,7 +207,7 @@ def is_limited(frame: VideoFrame) -> bool:
 
 
 def _luma(frame: VideoFrame) -> tuple[np.ndarray, bool]:
-    """The frame's own memory where that holds 8-bit luma, and whether its range is limited."""
+    """Returns the frame's own memory where that holds 8-bit luma, and whether its range is limited."""
     bits = _plane_bits(frame.format.name)
     plane: Any = frame.planes[0]
     if not bits or plane.line_size < 0:
@@ -123,6 +219,6 @@ def _luma(frame: VideoFrame) -> tuple[np.ndarray, bool]:
 
 @cache
 def _plane_bits(name: str) -> int:
-    """Depth of the first plane if it is plain luma, else 0."""
+    """Returns the depth of the first plane if it is plain luma, else 0."""
     bits = VideoFormat(name).components[0].bits
     return bits if name.startswith(("yuv", "gray", "nv1", "nv2")) and not name.endswith("be") and bits <= 16 else 0

@@ -1,6 +1,7 @@
 """A clip as overlapping windows of frames, in memory that does not grow with its length."""
 
 import math
+import weakref
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator
@@ -10,19 +11,40 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gpuface.video.clip import TimedPictures, Video, VideoInfo
-from gpuface.video.picture import Picture
-from gpuface.video.scratch import Scratch
-from gpuface.video.view import View
+from gpuface.video.picture import GAIN, Picture, View
 
 if TYPE_CHECKING:
     import torch
-
 
 USUAL_SECONDS = 40.0
 USUAL_FRAMES = 640  # those seconds at a little over 15 frames/s
 MAX_HALVINGS = 5
 MAX_FRAMES = 1200  # margins included; only a variable rate or a broken clock reaches this
 MAX_BYTES = 112 << 20  # with what a short clip keeps, this holds a worker under 1.1 GB
+
+
+class Scratch:
+    """Memory for frames that is used again from clip to clip, as fresh pages cost a short clip a tenth more.
+
+    It keeps at most one block of `size` bytes between uses. Pages left unused cost nothing.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._spare: deque[np.ndarray] = deque(maxlen=1)
+
+    def take(self, *shape: int) -> np.ndarray:
+        """Returns an uninitialised uint8 array. Its block is spare again once no view of it is left."""
+        if (count := math.prod(shape)) > self._size:
+            return np.empty(shape, np.uint8)
+        try:
+            block = self._spare.pop()
+        except IndexError:
+            block = np.empty(self._size, np.uint8)
+        flat = np.frombuffer(block.data, np.uint8, count)  # views refer to this, not to the block
+        weakref.finalize(flat, self._spare.append, block)
+        return flat.reshape(shape)
+
 
 _scratch = Scratch(MAX_BYTES)
 
@@ -36,7 +58,7 @@ class Window:
 
 
 def window_seconds(info: VideoInfo) -> float:
-    """40 s, halved for high frame rates, so that every multiple is exact in floating point."""
+    """Returns 40 s, halved for high frame rates, so that every multiple is exact in floating point."""
     halvings = math.ceil(math.log2(USUAL_SECONDS * info.fps / USUAL_FRAMES))
     return USUAL_SECONDS / 2 ** min(max(halvings, 0), MAX_HALVINGS)
 
@@ -50,7 +72,7 @@ def windows(
     stop_s: float = math.inf,
     close_up: View | None = None,
 ) -> Iterator[Window]:
-    """Windows between multiples of `window_seconds`; their cores hold each frame in [start_s, stop_s) once.
+    """Yields windows between multiples of `window_seconds`. Their cores hold each frame in [start_s, stop_s) once.
 
     Frames that are born on a GPU gather on `device`, and all others in main memory. A window with more frames than
     the buffer holds comes in pieces, counted from its own first frame, so that cutting a clip at those multiples
@@ -92,8 +114,6 @@ class _Queue:
     def __init__(self, pictures: TimedPictures, views: list[View], capacity: int, device: "str | torch.device") -> None:
         import torch
 
-        from gpuface.video.buffers import DeviceBuffer, HostBuffer
-
         self.times: list[float] = []
         self._pictures = pictures
         self._next = next(pictures, None)
@@ -112,7 +132,7 @@ class _Queue:
         return self._next[0] if self._next else math.inf
 
     def lead_in(self, before_s: float, limit: int) -> int:
-        """Take the last `limit` frames before a time; returns their number."""
+        """Takes the last `limit` frames before a time, and returns their number."""
         last: deque[tuple[float, Picture]] = deque(maxlen=limit)
         while self._next and self._next[0] < before_s:
             last.append(self._next)
@@ -122,7 +142,7 @@ class _Queue:
         return len(last)
 
     def fill(self, before_s: float, limit: int) -> int:
-        """Take frames up to a time or a total number; returns the index at which either is reached."""
+        """Takes frames up to a time or a total number, and returns the index at which either is reached."""
         while self._next and self._next[0] < before_s and len(self.times) < limit:
             self._append(*self._next)
             self._next = next(self._pictures, None)
@@ -138,3 +158,47 @@ class _Queue:
         for buffer in self.buffers:
             buffer.put(len(self.times), picture)
         self.times.append(time_s)
+
+
+class HostBuffer:
+    """A window's frames in main memory. Each goes from the decoder's memory to its place in one step."""
+
+    def __init__(self, view: View, memory: np.ndarray) -> None:
+        self._view = view
+        self._pixels = memory.reshape(-1, *view.shape)
+
+    def put(self, index: int, picture: Picture) -> None:
+        picture.render(self._view, self._pixels[index])
+
+    def shift(self, start: int, stop: int) -> None:
+        """Moves frames start:stop to the front."""
+        self._pixels[: stop - start] = self._pixels[start:stop]
+
+    def first(self, count: int) -> "torch.Tensor":
+        import torch
+
+        return torch.from_numpy(self._pixels[:count])
+
+
+class DeviceBuffer:
+    """A window's frames on the GPU that decoded them. Nothing here waits for the device."""
+
+    def __init__(self, view: View, capacity: int, device: "torch.device") -> None:
+        import torch
+
+        self._view = view
+        self._pixels = torch.empty((capacity, *view.shape), dtype=torch.uint8, device=device)
+
+    def put(self, index: int, picture: Picture) -> None:
+        import torch
+
+        luma = self._view.apply(torch.as_tensor(picture.luma))
+        if picture.limited:
+            luma = (luma * GAIN).sub_(16 * GAIN).round_().clamp_(0, 255)
+        self._pixels[index] = luma
+
+    def shift(self, start: int, stop: int) -> None:
+        self._pixels[: stop - start] = self._pixels[start:stop].clone()  # the two may overlap
+
+    def first(self, count: int) -> "torch.Tensor":
+        return self._pixels[:count]
