@@ -45,7 +45,7 @@ class Site:
         self.is_cut = False  # there are more clips than a page can list
 
     def list_all(self) -> None:
-        clips = list(islice(self.results.each(self.names, failed=not (self.names or self.handed_over)), MAX_CLIPS + 1))
+        clips = list(islice(self.results.each(self.names, failed=not self.handed_over), MAX_CLIPS + 1))
         self.is_cut = len(clips) > MAX_CLIPS
         self.rows = self.rows_of(clips[:MAX_CLIPS])
 
@@ -85,8 +85,9 @@ class Site:
         if not (clip.has_results and clip.frame_count):
             return row
         try:
-            summary = self.results.summary_row(clip)
-            inputs = (VERSION, RULES, clip.table_id, clip.settings(), clip.corrections(), summary["copy_of"])
+            summary = clip.measures() | {"head_share": clip.head_share, "flags": self.results.flags(clip)}
+            is_copy = bool(self.results.copy_of(clip))
+            inputs = (VERSION, RULES, clip.table_id, clip.settings(), clip.corrections(), is_copy)
             made_from = short_hash(repr(inputs))
             scripted = self.rows.get(clip.name, {})
             if scripted.get("madeFrom") != made_from or not self.folder.script(clip_id).exists():
@@ -95,7 +96,7 @@ class Site:
         except GpufaceError as error:
             log.warning("%s: %s", printable(clip.name), printable(str(error)))
             return row | {"status": "failed", "reason": str(error)}
-        if summary["copy_of"]:  # its items would be judged twice
+        if is_copy:  # its items would be judged twice
             scripted |= {"doubtful": [], "doubtfulCount": 0, "disputed": []}
         measures = {name: summary.get(name) for name in LISTED_MEASURES}
         return scripted | row | {"viewable": True, "measures": measures, "picture": picture}
@@ -169,7 +170,7 @@ def write_review(
     rows = [row for row in site.rows.values() if row["viewable"]]
     if site.is_cut:
         log.warning("The page lists only the first %s clips: choose others with --clip", f"{MAX_CLIPS:,}")
-    if any("old_rules" in (row["measures"]["flags"] or "") for row in rows):
+    if any("old_rules" in row["measures"]["flags"] for row in rows):
         log.warning("The page finds events by today's rules, unlike the stored results: run gpuface events first")
     for row in rows:
         if row["picture"].get("sourceLost"):
