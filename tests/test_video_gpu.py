@@ -9,9 +9,9 @@ from videos import COUNT, FPS, INTACT, number_of, numbered
 
 from gpuface.core.errors import VideoError
 from gpuface.video import View, available_decoders, gpu_decoders, open_video, windows
-from gpuface.video.buffers import DeviceBuffer, HostBuffer
 from gpuface.video.picture import Picture
 from gpuface.video.reader import Reader
+from gpuface.video.windowing import DeviceBuffer, HostBuffer
 
 VIEW = View(3, 5, 101, 83, turn=270, shrink=2)
 

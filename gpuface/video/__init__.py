@@ -2,7 +2,7 @@
 
 from gpuface.video.clip import Segment, Video, VideoInfo
 from gpuface.video.opening import DECODERS, available_decoders, needs_rate, open_video
-from gpuface.video.view import View
+from gpuface.video.picture import View
 from gpuface.video.windowing import Window, window_seconds, windows
 
 __all__ = [

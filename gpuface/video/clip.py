@@ -10,8 +10,7 @@ from typing import NotRequired, Self, TypedDict
 import numpy as np
 
 from gpuface.core.errors import VideoError
-from gpuface.video.picture import Picture
-from gpuface.video.view import View
+from gpuface.video.picture import Picture, View
 
 TimedPictures = Iterator[tuple[float, Picture]]
 

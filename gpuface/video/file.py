@@ -13,8 +13,8 @@ from av import Packet, VideoFrame
 from gpuface.video.clip import TimedPictures, Video, VideoInfo, spread
 from gpuface.video.picture import Picture
 from gpuface.video.reader import Reader
-from gpuface.video.scratch import Scratch
 from gpuface.video.source import Pictures, Source
+from gpuface.video.windowing import Scratch
 
 MAX_STRIDE_S = 2.0  # between samples after one key frame: each frame on the way has to be decoded
 MAX_KEPT_BYTES = 96 << 20  # ten seconds of 640×480 at 30 frames/s

@@ -12,8 +12,7 @@ from gpuface.core.errors import GpufaceError, VideoError
 from gpuface.core.pictures import numbered_frames, read_picture
 from gpuface.video.clip import Segment, TimedPictures, Video, VideoInfo, spread
 from gpuface.video.container import MAX_PIXELS
-from gpuface.video.picture import Picture, letterboxed
-from gpuface.video.view import View
+from gpuface.video.picture import Picture, View, letterboxed
 
 TIME_DIGITS = 9  # of a second, on a joined trip's clock
 ROUNDING_S = 1e-7

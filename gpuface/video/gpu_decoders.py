@@ -12,10 +12,9 @@ from av.video.stream import VideoStream
 from torch import Tensor
 
 from gpuface.core.errors import VideoError
-from gpuface.video.picture import Picture, is_limited
+from gpuface.video.picture import Picture, View, is_limited
 from gpuface.video.reader import Reader
 from gpuface.video.source import Pictures, Source
-from gpuface.video.view import View
 
 NVDEC_CODECS = ("h264", "hevc", "vp9")  # their standards fix every pixel, so any decoder gives the same luma
 DECORD_CODECS = ("h264", "hevc")
