@@ -1,8 +1,7 @@
 """Workloads. Those made from the bundled clip need no other data."""
 
 import shutil
-from collections.abc import Iterable, Iterator
-from itertools import cycle, islice, pairwise
+from itertools import cycle, islice
 from pathlib import Path
 
 import av
@@ -14,12 +13,12 @@ from gpuface.video import open_video
 from gpuface.video.picture import letterboxed
 
 FPS = 15
-LOOP_S = 20  # encoded once, then repeated
 
 
 def demo_frames() -> np.ndarray:
     """uint8 (300, 360, 480)."""
-    return _first_frames(DEMO_CLIP)
+    with open_video(DEMO_CLIP) as video:
+        return np.stack([frame for _, frame in video.frames()])
 
 
 def frame_count(folder: Path) -> int:
@@ -31,47 +30,47 @@ def frame_count(folder: Path) -> int:
 
 
 def write_trips(folder: Path, count: int, seconds: int, size: tuple[int, int] = (480, 360)) -> Path:
-    """Copies of the bundled clip. They differ in their last bytes, so that none is taken for another."""
+    """Writes the bundled clip in a loop, with a key frame every 10 s."""
+    options = {"crf": "26", "g": str(10 * FPS)}
+    return _write_copies(folder, count, demo_frames()[: seconds * FPS], FPS, seconds, size, options)
+
+
+def write_1080p(folder: Path, count: int, seconds: int) -> Path:
+    """Writes it as a dashcam would: at 30 frames/s and 8 Mbit/s, with a key frame every second."""
+    options = {"b": "8M", "maxrate": "8M", "bufsize": "8M", "g": str(2 * FPS), "preset": "veryfast"}
+    frames = demo_frames()[: 5 * FPS].repeat(2, 0)
+    return _write_copies(folder, count, frames, 2 * FPS, seconds, (1920, 1080), options)
+
+
+def write_photos(folder: Path, count: int) -> Path:
+    """Writes its frames as JPEG files, cropped to many sizes around the face."""
     folder.mkdir(parents=True)
-    _write(folder / "trip0.mp4", demo_frames()[: seconds * FPS], FPS, seconds, size)
-    for number in range(1, count):
-        with shutil.copy(folder / "trip0.mp4", folder / f"trip{number}.mp4").open("ab") as file:
-            file.write((12).to_bytes(4) + b"free" + number.to_bytes(4))  # a box that players pass over
+    margins = np.random.default_rng(0).integers(30, 120, (count, 4))
+    for number, (frame, (left, top, right, bottom)) in enumerate(zip(cycle(demo_frames()), margins, strict=False)):
+        cv2.imwrite(str(folder / f"{number}.jpg"), frame[125 - top : 205 + bottom, 205 - left : 292 + right])
     return folder
 
 
-def write_720p(clips: Path, folder: Path, seconds: int) -> Path:
-    """The start of each clip of 15 frames/s, enlarged to 1280×720 and blended to 30 frames/s."""
+def _write_copies(
+    folder: Path, count: int, frames: np.ndarray, fps: int, seconds: int, size: tuple[int, int], options: dict[str, str]
+) -> Path:
+    """Writes H.264 with sensor noise. The copies differ in their last bytes, so that none is taken for another."""
     folder.mkdir(parents=True)
-    for clip in sorted(clips.iterdir()):
-        _write(folder / f"{clip.stem}.mp4", _at_twice_the_rate(_first_frames(clip)), 2 * FPS, seconds, (1280, 720))
-    return folder
-
-
-def _first_frames(clip: Path) -> np.ndarray:
-    with open_video(clip) as video:
-        return np.stack([frame for _, frame in video.frames(stop_s=LOOP_S)])
-
-
-def _at_twice_the_rate(frames: np.ndarray) -> Iterator[np.ndarray]:
-    for frame, following in pairwise([*frames, frames[-1]]):
-        yield frame
-        yield cv2.addWeighted(frame, 0.5, following, 0.5, 0)
-
-
-def _write(path: Path, frames: Iterable[np.ndarray], fps: int, seconds: int, size: tuple[int, int]) -> None:
-    """H.264 with sensor noise and a key frame every 10 s."""
-    rng, loop = np.random.default_rng(0), path.with_name("loop.mp4")
+    rng, loop = np.random.default_rng(0), folder / "loop.mp4"
     with av.open(str(loop), "w") as container:
-        stream = container.add_stream("libx264", fps, {"crf": "26", "g": str(10 * fps), "sc_threshold": "0"})
+        stream = container.add_stream("libx264", fps, options | {"sc_threshold": "0"})
         stream.width, stream.height = size
         for frame in frames:
             noise = rng.integers(-3, 4, size[::-1], np.int8)
             noisy = cv2.add(letterboxed(frame, size), noise, dtype=cv2.CV_8U)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(noisy, "gray")))
         container.mux(stream.encode())
-    _repeat(loop, path, seconds * fps)
+    _repeat(loop, folder / "trip0.mp4", seconds * fps)
     loop.unlink()
+    for number in range(1, count):
+        with shutil.copy(folder / "trip0.mp4", folder / f"trip{number}.mp4").open("ab") as file:
+            file.write((12).to_bytes(4) + b"free" + number.to_bytes(4))  # a box that players pass over
+    return folder
 
 
 def _repeat(source: Path, target: Path, count: int) -> None:

@@ -2,27 +2,34 @@
 
 import argparse
 import compileall
-import shlex
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from bench import processes
-from bench.clips import frame_count, write_720p, write_trips
+from bench.clips import frame_count, write_1080p, write_photos, write_trips
 from gpuface.core.devices import usable_cores
 from gpuface.core.release import ASSETS, DEMO_CLIP
 from gpuface.sheets.terminal import text_table
 
-CONFIGS = ("default", "fast")
-LARGE_CLIP_S = 120
+WRITERS = {
+    "trips": partial(write_trips, count=2 * usable_cores(), seconds=480),
+    "1080p": partial(write_1080p, count=2 * usable_cores(), seconds=60),
+    "photos": partial(write_photos, count=3000),
+}
+
+Racer = Callable[[Path], processes.Cost]
 
 
 def held_to_avx2(scratch: Path) -> dict[str, str]:
-    """An environment in which every library of either side sees a processor without AVX-512. Linux and a C compiler."""
+    """Returns an environment in which no library sees AVX-512. It needs Linux and a C compiler."""
     library = scratch / "hide_avx512.so"
     subprocess.run(
         ["cc", "-O2", "-shared", "-fPIC", Path(__file__).with_name("hide_avx512.c"), "-o", library], check=True
@@ -30,61 +37,85 @@ def held_to_avx2(scratch: Path) -> dict[str, str]:
     return {"LD_PRELOAD": str(library), "NUMBA_CPU_NAME": "znver3"}
 
 
-def mediapipe(command: str, clips: Path, environment: dict[str, str]) -> processes.Cost:
+def on_clips(config: str, environment: dict[str, str]) -> Racer:
+    def racer(clips: Path) -> processes.Cost:
+        return processes.run(clips, "--device", "cpu", "--config", config, environment=environment)
+
+    racer(DEMO_CLIP)  # compiles the kernels
+    return racer
+
+
+def on_photos(photos: Path, environment: dict[str, str]) -> processes.Cost:
     with tempfile.TemporaryDirectory() as output:
-        words = [word.format(clips=clips, out=output) for word in shlex.split(command)]
-        return processes.timed(*words, environment=environment)
+        table = Path(output, "faces.parquet")
+        return processes.gpuface("faces", photos, "-o", table, "--device", "cpu", environment=environment)
 
 
-def race(title: str, clips: Path, peer: str, rounds: int, environment: dict[str, str]) -> None:
-    """The three take turns, so that a slow spell of the machine falls on all."""
-    for config in CONFIGS:  # compiles the kernels
-        processes.run(DEMO_CLIP, "--device", "cpu", "--config", config, environment=environment)
-    costs: dict[str, list[processes.Cost]] = {name: [] for name in ("MediaPipe", *CONFIGS)}
+def race(title: str, folder: Path, count: int, racers: dict[str, Racer], rounds: int) -> dict[str, float]:
+    """Prints and returns each racer's median time. They take turns, so that a slow spell falls on all."""
+    costs: dict[str, list[processes.Cost]] = {name: [] for name in racers}
     for _ in range(rounds):
-        costs["MediaPipe"].append(mediapipe(peer, clips, environment))
-        for config in CONFIGS:
-            costs[config].append(processes.run(clips, "--device", "cpu", "--config", config, environment=environment))
-
-    frames = frame_count(clips)
+        for name, racer in racers.items():
+            costs[name].append(racer(folder))
     medians = {name: statistics.median(cost.seconds for cost in runs) for name, runs in costs.items()}
     rows = [
         [
             name,
             f"{medians[name]:.1f}",
             " ".join(f"{cost.seconds:.1f}" for cost in runs),
-            f"{frames / medians[name]:,.0f}",
+            f"{count / medians[name]:,.0f}",
             f"{medians['MediaPipe'] / medians[name]:.2f}",
             f"{max(cost.megabytes for cost in runs):,.0f}",
         ]
         for name, runs in costs.items()
     ]
-    print(f"\n{title}: {frames:,} frames")
-    print(text_table(["", "Median s", "Rounds", "Frames/s", "Times MediaPipe", "Peak MB"], rows), flush=True)
+    print(f"\n{title}: {count:,} pictures")
+    print(text_table(["", "Median s", "Rounds", "Pictures/s", "Times MediaPipe", "Peak MB"], rows), flush=True)
+    return medians
+
+
+def race_photos(folder: Path, racers: dict[str, Racer], rounds: int, scratch: Path) -> None:
+    photos = sorted(folder.iterdir())
+    (few := scratch / "few").mkdir()
+    for photo in photos[: usable_cores()]:
+        shutil.copy(photo, few)
+    racers["default"](few)  # compiles the kernels
+    start_up = race("Start-up", few, usable_cores(), racers, rounds)
+    whole = race("photos", folder, len(photos), racers, rounds)
+    ratio = (whole["MediaPipe"] - start_up["MediaPipe"]) / (whole["default"] - start_up["default"])
+    print(f"Without start-up: {ratio:.2f} times MediaPipe")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.race", description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"some of {', '.join(WRITERS)}; by default all")
     parser.add_argument("--mediapipe", default=sys.executable, metavar="PYTHON", help="one with mediapipe 0.10.21")
-    parser.add_argument("--peer", metavar="COMMAND", help="another rival, with {clips} and {out} among its words")
-    parser.add_argument("--clips", type=Path, help="a folder of clips of 15 frames/s, in place of the bundled one")
+    parser.add_argument("--inputs", type=Path, help="holds a folder for each case, in place of the bundled clip")
+    parser.add_argument("--baseline", type=Path, help="another checkout of gpuface, to race on the trips too")
+    parser.add_argument("--avx2", action="store_true", help="hide AVX-512 from both sides")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", nargs="+", choices=["plain", "avx2", "720p"], default=["plain", "avx2", "720p"])
     arguments = parser.parse_args()
-    own_peer = [arguments.mediapipe, str(Path(__file__).with_name("mediapipe_peer.py")), "{clips}"]
-    peer, rounds = arguments.peer or shlex.join(own_peer), arguments.rounds
     compileall.compile_dir(ASSETS.parent, quiet=1)  # as an install does
-    instructions = torch.backends.cpu.get_cpu_capability()
-    print(f"{processes.processor()}, {usable_cores()} cores, {instructions}")
+    print(f"{processes.processor()}, {usable_cores()} cores, {torch.backends.cpu.get_cpu_capability()}")
 
     with tempfile.TemporaryDirectory() as scratch:
-        clips = arguments.clips or write_trips(Path(scratch, "trips"), 2 * usable_cores(), 480)
-        if "plain" in arguments.only:
-            race("The clips as they are", clips, peer, rounds, {})
-        if "avx2" in arguments.only and instructions == "AVX512":
-            race("Both held to AVX2", clips, peer, rounds, held_to_avx2(Path(scratch)))
-        if "720p" in arguments.only:
-            race("At 720p and 30 frames/s", write_720p(clips, Path(scratch, "720p"), LARGE_CLIP_S), peer, rounds, {})
+        environment = held_to_avx2(Path(scratch)) if arguments.avx2 else {}
+        peer = Path(__file__).with_name("mediapipe_peer.py")
+        for case in arguments.cases or WRITERS:
+            folder = arguments.inputs / case if arguments.inputs else WRITERS[case](Path(scratch, case))
+            racers: dict[str, Racer] = {
+                "MediaPipe": partial(processes.timed, arguments.mediapipe, peer, environment=environment)
+            }
+            if case == "photos":
+                racers["default"] = partial(on_photos, environment=environment)
+                race_photos(folder, racers, arguments.rounds, Path(scratch))
+                continue
+            for config in ("default", "fast") if case == "trips" else ("default",):
+                racers[config] = on_clips(config, environment)
+                if arguments.baseline and case == "trips":
+                    elsewhere = {"PYTHONPATH": str(arguments.baseline.absolute()), "PYTHONSAFEPATH": "1"}
+                    racers[f"baseline {config}"] = on_clips(config, environment | elsewhere)
+            race(case, folder, frame_count(folder), racers, arguments.rounds)
 
 
 if __name__ == "__main__":

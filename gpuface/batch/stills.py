@@ -79,7 +79,7 @@ def analyse_stills(source: Path, output: Path, config: str, device: str, activit
 
 
 def _compute_on_one_core() -> None:
-    """Whole pictures side by side are faster than torch's own threads within each small step."""
+    """Keeps torch from threading each small step, which is slower than a thread for each chunk of pictures."""
     import torch
 
     torch.set_num_threads(1)
@@ -129,7 +129,7 @@ def _read_boxes(path: Path) -> Stills:
 
 
 def _pictures_below(folder: Path) -> list[Path]:
-    """Those in subfolders too, but no hidden ones."""
+    """Lists the pictures in the folder and its subfolders, but no hidden ones."""
     files, visited = [], set()
     for parent, subfolders, names in os.walk(folder, onerror=_stop, followlinks=True):
         visited.add(Path(parent).resolve())
@@ -150,7 +150,7 @@ def _stop(error: OSError) -> None:
 
 
 def _natural_order(path: Path) -> tuple[str, str]:
-    """2.png comes before 10.png."""
+    """Sorts 2.png before 10.png."""
     name = path.as_posix()
     return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), name), name
 

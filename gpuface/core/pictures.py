@@ -76,7 +76,7 @@ def is_numbered_picture(name: str) -> bool:
 
 
 def numbered_frames(folder: Path) -> dict[int, Path]:
-    """The pictures by rising number. Raises VideoError unless they are one series, whose names differ in one number."""
+    """Returns the pictures by rising number. Raises VideoError unless their names differ in just one number."""
     try:
         paths = sorted(path for path in folder.iterdir() if is_numbered_picture(path.name))
     except OSError as error:
@@ -98,7 +98,7 @@ def numbered_frames(folder: Path) -> dict[int, Path]:
 
 
 def _frame_numbers(paths: list[Path]) -> list[int]:
-    """The number that changes from name to name, as the 0042 of cam2_0042_640.png."""
+    """Returns the number that changes from name to name, as the 0042 of cam2_0042_640.png."""
     series = defaultdict(list)
     for path in paths:
         series[_DIGITS.sub("0", path.stem).casefold()].append(path)

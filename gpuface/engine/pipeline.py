@@ -65,7 +65,7 @@ class Engine:
             self._followers[self.device] = Follower(self.config, on_gpu, self.stage)
 
     def analyse(self, video: Video) -> tuple[Columns, dict[str, Any]]:
-        """The whole frame table of an open clip, and its provenance."""
+        """Returns the whole frame table of an open clip, and its provenance."""
         survey = self.survey(video)
         chunks = list(numbered(self.rows(video, survey)))
         if not chunks:
@@ -113,7 +113,7 @@ class Engine:
 
     @torch.inference_mode()
     def rows(self, video: Video, survey: Survey, part: Part = WHOLE_CLIP) -> Iterator[Columns]:
-        """Each window's rows, without `frame`. They depend on the survey and that window's frames alone."""
+        """Yields each window's rows, without `frame`. They depend on the survey and that window's frames alone."""
         view, close_up = survey.view, close_up_view(survey)
         for window in windows(video, view, self.device, part.margin_s, part.start_s, part.stop_s, close_up):
             with cuda.working_on(self.device):
@@ -122,8 +122,8 @@ class Engine:
             followed = followed[window.core]
             parts = read_parts(self.stage, window, followed.faces, view, close_up)
             times = window.times[window.core]
-            columns = frame_columns(followed, parts, view, self.config.face.refine)
-            columns = {"time_s": times} | columns | {"frozen": frozen}
+            columns = {"time_s": times} | frame_columns(followed, parts, view, self.config.face.refine)
+            columns["frozen"] = frozen
             if self.watcher and part.calibration_only:
                 columns[EMBEDDING] = np.zeros((len(times), self.watcher.width), np.int8)
             elif self.watcher:
@@ -135,17 +135,17 @@ class Engine:
         return provenance(self.config, self.model_hash) | self._computed_with | self._activity_model
 
     def describe(self, video: Video, survey: Survey) -> dict[str, Any]:
-        """What a table's provenance says of its clip."""
+        """Returns what a table's provenance says of its clip."""
         who = {"second_person": survey.seating.second_person, "region_named": self.config.head.region is not None}
         return asdict(video.info) | {"view": survey.describe() | who} | self._activity_model
 
     def is_sound(self) -> bool:
-        """False after a CUDA fault in this process, which then has to end."""
+        """Returns False after a CUDA fault in this process, which then has to end."""
         return cuda.is_sound(self.device)
 
     @torch.inference_mode()
     def head_steps(self, path: str | Path, **opening: Any) -> dict[str, np.ndarray]:
-        """The boxes left after each step of Stage 1, as rows (K, 5) of frame, x, y, width and height.
+        """Returns the boxes left after each step of Stage 1, as rows (K, 5) of frame, x, y, width and height.
 
         The keywords are those of `open`.
         """

@@ -20,7 +20,7 @@ SIGNATURE = b"gpuface preview"
 
 
 def write_preview(clip: Path, output: Path, config: str, time_s: float, fps: float | None = None) -> str:
-    """Returns the choice in words."""
+    """Draws the survey's view and seats on one frame, and returns them in words."""
     if output.suffix.lower() != ".png":
         raise GpufaceError(f"the preview is a PNG, but the output is named {output}")
     if output.exists() and not (output.is_file() and SIGNATURE in output.read_bytes()):
@@ -49,7 +49,7 @@ def write_preview(clip: Path, output: Path, config: str, time_s: float, fps: flo
 
 
 def draw(frame: np.ndarray, time_s: float, view: View, seats: Sequence[Sequence[float]]) -> np.ndarray:
-    """BGR picture: the frame with the view and the seats (x, y, w, h) outlined, and the upright view beside it."""
+    """Returns a BGR picture of the frame with the view and seats (x, y, w, h) outlined, beside the upright view."""
     outline = _corners([view.x - 0.5, view.y - 0.5, view.width, view.height])
     boxes = [_corners(seat) for seat in seats]
     left = _panel(frame, f"Frame at {time_s:.1f} s", [(outline, VIEW_COLOUR)] + [(box, SEAT_COLOUR) for box in boxes])

@@ -25,18 +25,17 @@ from gpuface.video.picture import Pixels
 MIN_DETECTOR_SCORE = 0.2  # low, as a driver who is missed here leaves the clip to a passenger
 MIN_PROBABILITY = 0.9  # of a face, by Stage 2
 MIN_UNEXPECTED_PROBABILITY = 0.99  # the same where none is expected: away from the seat, or in a turned view
-SURE_ODDS = 1000  # that something is a face, at which its certainty is 1
-MOTIONLESS_SHARE = 0.1  # of its score that such a detection keeps; above 0, as a clip may be one still picture
+SURE_ODDS = 1000  # that something is a face, at which its certainty is 1 and no mirror image is tried
+MOTIONLESS_SHARE = 0.1  # of its score that a motionless detection keeps; not 0, as a clip may be one still picture
 MIN_SUPPORT_SHARE = 0.5  # without refinement: a head rest taken for a face has less of the faces' support than this
 
-
 SAMPLE_EVERY_S = 30.0  # in the first round
-MIN_SAMPLES, MAX_SAMPLES = 9, 32  # likewise
+MIN_SAMPLES, MAX_SAMPLES = 9, 32  # in the first round
 MORE_SAMPLES = 4  # times as many in each further round
 MAX_ROUNDS = 4
 DENSE_S = 2.5  # between samples, at which another round would find nobody new
 MIN_SIGHTINGS = 4  # of the driver, to end the survey
-MIN_CERTAINTY = 0.06  # likewise; a head rest that Viola-Jones takes for a face has less
+MIN_CERTAINTY = 0.06  # of the driver, to end it; a head rest that Viola-Jones takes for a face has less
 SIMILAR_PRESENCE = 0.6  # of the driver in two video streams, which then probably come from one camera
 MAX_BYTES_AT_ONCE = 24 << 20  # of samples
 MIN_INTEROCULAR = 25.0  # pixels; frames are halved as long as this much is left
@@ -57,7 +56,7 @@ class Area:
 def search(
     frames: Tensor, detector: Detector, stage: FaceStage, allowed: Area, min_probability: float = MIN_PROBABILITY
 ) -> Detections:
-    """Faces in uint8 frames (N, H, W), each with its certainty as its score.
+    """Finds the faces in uint8 frames (N, H, W), each with its certainty as its score.
 
     It goes from large faces to small ones, and stops at those too small to rival a face that keeps showing.
     """
@@ -90,7 +89,7 @@ def pyramid_of(pictures: Pixels) -> list[Pixels]:
 
 
 def _halved(pictures: Pixels) -> Pixels:
-    if isinstance(pictures, Tensor) and pictures.is_cpu:  # OpenCV is far faster than torch there
+    if isinstance(pictures, Tensor) and pictures.is_cpu:  # the array's kernel is far faster than torch there
         return torch.from_numpy(_halved(pictures.numpy()))
     return View(0, 0, pictures.shape[-1], pictures.shape[-2], shrink=2).apply(pictures)
 
@@ -117,7 +116,7 @@ def checked_in_a_mirror(
 
 
 def weighed_by_support(found: Detections, frames: Tensor, stage: FaceStage) -> Detections:
-    """For want of the refinement's verdict: what Viola-Jones mistakes for a face gathers few votes, or never moves."""
+    """Rescores detections without the refinement. A false face gathers few landmark votes, or never moves."""
     support = stage.fit(frames, found.frame, found.heads).landmark_confidence
     liveliness = np.where(is_motionless(frames, found), MOTIONLESS_SHARE, 1)
     return Detections(found.frame, found.heads, found.score * support * liveliness)
@@ -136,12 +135,14 @@ def _judged(found: Detections, frames: Tensor, stage: FaceStage, min_probability
 
 @dataclass(frozen=True)
 class Survey:
+    """What holds for a whole clip: the part of the frame to analyse, and who sits where in it."""
+
     view: View
     seating: Seating  # in the view's pixels
-    allowed: Area  # likewise
+    allowed: Area  # in the view's pixels
 
     def describe(self) -> dict[str, Any]:
-        """In the shown frame's pixels."""
+        """Returns the view and the seats in the shown frame's pixels."""
         view, seats = self.view, self.seating.seats
         sizes = seats.size[:, None] * view.shrink
         boxes = np.c_[view.to_frame(seats.centre) - sizes / 2, sizes, sizes]
@@ -189,7 +190,7 @@ def _shows_a_driver(found: Survey) -> bool:
 
 
 def _survey_samples(video: Video, count: int, config: Config, detector: Detector, stage: FaceStage) -> Survey:
-    """Of the turn in which a driver shows most often."""
+    """Surveys `count` frames in each turn of the view, and returns the turn in which a driver shows most often."""
     whole = View(*config.view.region) if config.view.region else video.whole_frame
     video.check(whole)
     turns = (0, 90, 270, 180) if config.view.turn == "auto" else (config.view.turn,)

@@ -18,14 +18,14 @@ NOISE = -1  # the cluster number of a point that is in none
 
 
 class Eliminated(NamedTuple):
-    """At most one detection a frame between them."""
+    """The detections that are left. Together they hold at most one for each frame."""
 
     kept: Detections  # the driver's
     strays: Detections  # in the other frames, those that belong to nobody else
 
 
 def dbscan(points: np.ndarray, radius: float, min_points: int) -> np.ndarray:
-    """Cluster numbers (K,) for points (K, D). Importing scikit-learn's would add a second to each run."""
+    """Returns cluster numbers (K,) for points (K, D). Importing scikit-learn's would add a second to each run."""
     near = np.sum([np.square(axis[:, None] - axis) for axis in points.T], 0) <= radius**2  # (K, K)
     is_core = near.sum(1) >= min_points
     labels = np.full(len(points), NOISE)
@@ -40,7 +40,7 @@ def dbscan(points: np.ndarray, radius: float, min_points: int) -> np.ndarray:
 
 
 def mahalanobis(heads: Heads, min_spread: float) -> np.ndarray:
-    """Each head's distance from the mean of them all, in place and size."""
+    """Returns each head's distance from the mean of them all, in place and size."""
     points = np.c_[heads.centre, heads.size]
     centred = points - points.mean(0)
     covariance = centred.T @ centred / len(points) + min_spread**2 * np.eye(3)
@@ -48,7 +48,7 @@ def mahalanobis(heads: Heads, min_spread: float) -> np.ndarray:
 
 
 def eliminate(found: Detections, seats: Heads, rate: float, settings: HeadSettings) -> Eliminated:
-    """`rate` is the number of frames searched each second."""
+    """Keeps the clusters of detections at the driver's seats. `rate` is the number of frames searched each second."""
     if not len(found):
         return Eliminated(found, found)
     size = np.median(found.heads.size)
@@ -71,7 +71,7 @@ def eliminate(found: Detections, seats: Heads, rate: float, settings: HeadSettin
 
 
 def reachable(kept: Detections, strays: Detections, times: np.ndarray) -> Detections:
-    """The strays that the driver's detections lead to in small steps, as when the head moves out of its cluster."""
+    """Returns the strays that the driver's detections lead to in small steps, as when the head leaves its cluster."""
     both = kept.followed_by(strays)
     is_soon = np.abs(times[strays.frame, None] - times[both.frame]) <= MAX_STEP_S  # (strays, both)
     is_step = is_soon & (strays.heads[:, None].distance_to(both.heads) < SAME_PLACE)

@@ -24,7 +24,6 @@ from gpuface.kernels.layers import Convolution
 STRIDE = 8  # pixels between answers
 FACE_PX = 26.0  # the head size that the network sees best; it also takes faces √2 larger or smaller
 
-
 # Where the head lies in each cascade's box, in box widths: right of and below its centre, and its size.
 # These are the medians over training faces.
 CASCADES = {"frontalface_alt2": (0.0, 0.15, 0.95), "profileface": (-0.06, 0.14, 0.87)}
@@ -52,7 +51,7 @@ class FaceFinder(nn.Module):
         return answers[..., 0], torch.cat(heads, -1)
 
     def best(self, pictures: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """The `count` strongest local peaks of each picture: probabilities (B, count) and heads (B, count, 3)."""
+        """Returns each picture's `count` strongest peaks: probabilities (B, count) and heads (B, count, 3)."""
         logits, heads = self(pictures)
         peaks = logits.sigmoid() * (logits == F.max_pool2d(logits[:, None], 3, stride=1, padding=1)[:, 0])
         scores, where = peaks.flatten(1).topk(min(count, peaks[0].numel()))
@@ -60,7 +59,7 @@ class FaceFinder(nn.Module):
 
 
 def places(answers: Tensor) -> Tensor:
-    """(H, W, 2): the pixel at the centre of each of the answers (B, H, W, ...)."""
+    """Returns the pixel (H, W, 2) at the centre of each of the answers (B, H, W, ...)."""
     down, across = (torch.arange(n, device=answers.device) * STRIDE for n in answers.shape[1:3])
     return torch.stack(torch.meshgrid(across, down, indexing="xy"), -1)
 
@@ -73,14 +72,14 @@ class Sizes(NamedTuple):
 
 
 def viola_jones(pictures: np.ndarray, sizes: Sizes) -> Detections:
-    """Heads in uint8 pictures (B, H, W)."""
+    """Finds the heads in uint8 pictures (B, H, W)."""
     rows = [(frame, *found) for frame, picture in enumerate(pictures) for found in _search(picture, sizes)]
     frame, x, y, size, score = np.array(rows, float).reshape(-1, 5).T
     return Detections(frame.astype(int), Heads(np.c_[x, y], size), score)
 
 
 def _search(picture: np.ndarray, sizes: Sizes) -> Iterator[tuple[float, float, float, float]]:
-    """x, y, size and score."""
+    """Yields each head's x, y, size and score."""
     limits = {"minSize": (sizes.smallest,) * 2, "maxSize": (sizes.largest,) * 2}
     for name, mirrored in (("frontalface_alt2", False), ("profileface", False), ("profileface", True)):
         shown = cv2.flip(picture, 1) if mirrored else picture
@@ -110,7 +109,7 @@ _PIXELS_PER_ROW = 4096  # of a batch: the detector needs as much memory for thes
 
 
 def look_at(frames: Tensor, index: np.ndarray, heads: Heads, head_px: float, shape: tuple[int, int]) -> Tensor:
-    """Float (B, *shape) centred on heads, which come out `head_px` wide. Each pixel averages four samples."""
+    """Cuts float pictures (B, *shape) around heads, which come out `head_px` wide. A pixel averages four samples."""
     heads = heads.map(lambda array: torch.as_tensor(array, dtype=torch.float32, device=frames.device))
     placement = placement_at(heads.centre, heads.size / (2 * head_px))
     fine = warp(frames, torch.as_tensor(index, device=frames.device), placement, 2 * shape[0], 2 * shape[1])
@@ -119,7 +118,7 @@ def look_at(frames: Tensor, index: np.ndarray, heads: Heads, head_px: float, sha
 
 
 def largest_at(octave: int) -> float:
-    """The size in pixels of the largest head that a search of this octave is sure to find."""
+    """Returns the size in pixels of the largest head that a search of this octave is sure to find."""
     return 2**0.5 * VIOLA_JONES_PX * 2**octave
 
 
@@ -130,7 +129,7 @@ class Detector:
         self._batched = Batcher(device)
 
     def near(self, frames: Tensor, index: np.ndarray, seats: Heads, by_network: bool) -> Detections:
-        """Faces of about a seat's size within about a head of it, given a seat for each frame in `index`."""
+        """Finds faces of about a seat's size within about a head of it, given a seat for each frame in `index`."""
         if by_network:
             return self._around(frames, index, seats, FACE_PX, AROUND_SEAT, self._by_network)
         height, width = (VIOLA_JONES_ZOOM * side for side in AROUND_SEAT)
@@ -138,12 +137,12 @@ class Detector:
         return self._around(frames, index, seats, VIOLA_JONES_PX, (height, width), search)
 
     def again(self, frames: Tensor, index: np.ndarray, heads: Heads) -> Detections:
-        """Viola-Jones only where it found these heads a moment before or after, at a twentieth of the cost."""
+        """Runs Viola-Jones only where it found these heads a moment before or after, at a twentieth of the cost."""
         search = partial(_by_viola_jones, sizes=AGAIN_SIZES)
         return self._around(frames, index, heads, VIOLA_JONES_PX, AROUND_HEAD, search)
 
     def everywhere(self, pictures: Tensor) -> Detections:
-        """Faces of one octave in uint8 pictures (B, H, W): those of `largest_at(0)` once `halvings` are undone."""
+        """Finds faces of one size in uint8 pictures (B, H, W). For octave N, halve them N + `halvings` times first."""
         if self.finder is None:
             found = _by_viola_jones(F.pad(pictures, (0, 0, FOREHEAD_PX, 0)), OCTAVE_SIZES)
             found.heads.centre -= (0, FOREHEAD_PX)
@@ -165,7 +164,7 @@ class Detector:
         shape: tuple[int, int],
         search: Callable[[Tensor], Detections],
     ) -> Detections:
-        """`search` in pictures of this shape, each centred on a place and scaled so that its head is `head_px`."""
+        """Runs `search` on pictures of this shape, each centred on a place and scaled so that its head is `head_px`."""
         middle = (np.array(shape[::-1]) - 1) / 2
         parts = []
         for start in range(0, len(index), self._batched.size):

@@ -22,7 +22,7 @@ MIN_FROZEN_S = 0.45  # just under the shortest long closure
 
 
 def frozen_frames(frames: Tensor, times: np.ndarray, heads: Heads) -> np.ndarray:
-    """Bool (T,) for uint8 frames (T, H, W). The picture that the others repeat is not itself frozen."""
+    """Marks the frozen ones (T,) among uint8 frames (T, H, W). The picture that they repeat is not itself frozen."""
     changed_share = _changed_share(frames)
     is_copy = _copies(frames, changed_share, heads)
     frozen = np.zeros(len(frames), bool)
@@ -44,7 +44,7 @@ def frozen_frames(frames: Tensor, times: np.ndarray, heads: Heads) -> np.ndarray
 
 
 def _changed_share(frames: Tensor) -> np.ndarray:
-    """(T,) of the pixels that differ from the frame before; 1 for the first frame."""
+    """Returns each frame's share (T,) of pixels that differ from the frame before. The first frame has 1."""
     step = max(frames.shape[1] // SAMPLED_ROWS - 1, 0) | 1  # odd, so that the rows cover a codec's blocks evenly
     sampled = frames[:, step // 2 :: step].cpu().numpy().reshape(len(frames), -1)
     changed = np.array(list(map(np.count_nonzero, sampled[1:] != sampled[:-1])))  # along an axis, it is far slower
@@ -52,7 +52,7 @@ def _changed_share(frames: Tensor) -> np.ndarray:
 
 
 def _copies(frames: Tensor, changed_share: np.ndarray, heads: Heads) -> np.ndarray:
-    """Bool (T,): whether each frame repeats the one before."""
+    """Marks the frames (T,) that repeat the one before."""
     is_copy = changed_share < MAX_CHANGED_SHARE
     # Compression can leave all of a dark cabin unchanged but for the driver.
     for frame in np.flatnonzero(is_copy & heads.known).tolist():
@@ -68,7 +68,7 @@ def _is_recoded(frames: Tensor, frame: int, heads: Heads) -> bool:
 
 
 def _head_pair(frames: Tensor, frame: int, heads: Heads) -> np.ndarray:
-    """uint8 (2, h, w): the head's square in the frame before and in this one; with no head, the whole view."""
+    """Returns the head's square (2, h, w) in the frame before and in this one. With no head it is the whole view."""
     rows = columns = slice(None)
     if np.isfinite(size := heads.size[frame]):
         x, y = heads.centre[frame].tolist()
@@ -77,11 +77,11 @@ def _head_pair(frames: Tensor, frame: int, heads: Heads) -> np.ndarray:
 
 
 def _span(centre: float, size: float, length: int) -> slice:
-    """At least one pixel, also of a head that lies outside the view."""
+    """The span has at least one pixel, even for a head that lies outside the view."""
     first = int(min(max(centre - size / 2, 0), length - 1))
     return slice(first, first + int(size) + 1)
 
 
 def _runs(mask: np.ndarray) -> np.ndarray:
-    """(R, 2): the first frame of each run of true ones, and the frame after its last."""
+    """Returns (R, 2): the first frame of each run of true ones, and the frame after its last."""
     return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)

@@ -39,7 +39,7 @@ class Detections(Rows):
         return Detections(self.frame, self.heads.scaled(factor), self.score)
 
     def distinct(self) -> Self:
-        """In order of frame and then of falling score, without those that repeat a better one."""
+        """Drops the detections that repeat a better one, and sorts the rest by frame and then by falling score."""
         found = self[np.lexsort((-self.score, self.frame))]
         repeats = np.zeros(len(found), bool)
         for step in range(1, np.bincount(found.frame).max(initial=0)):
@@ -67,7 +67,7 @@ class Sighting:
         return self.head.size[0]
 
     def presence(self, frame_times: np.ndarray) -> np.ndarray:
-        """From 0 to 1 for each frame that was searched."""
+        """Returns how surely the face was there, from 0 to 1, in each frame that was searched."""
         to_sighting_s = np.abs(frame_times[:, None] - self.times).min(1)
         return np.select([to_sighting_s == 0, to_sighting_s <= TURNED_AWAY_S], [1, TURNED_AWAY_CREDIT], 0)
 
@@ -81,7 +81,7 @@ class Person:
         return np.unique(np.concatenate([place.times for place in self.places]))
 
     def prominence(self, frame_times: np.ndarray, confirmed: bool) -> float:
-        """Presence times the face's area: a camera is put up to show the driver, large and most of the time."""
+        """Returns presence times the face's area. A camera is put up to show the driver, large and most of the time."""
         usual = self.places[0]
         weights = [
             place.presence(frame_times) * place.certainty * min(place.size, usual.size) ** 2  # leaning in adds nothing
@@ -99,13 +99,13 @@ class Person:
         return len(np.intersect1d(own, place.times)) > MAX_SHARED * min(len(own), len(place.times))
 
     def could_be_at(self, place: Sighting, middle_x: float) -> bool:
-        """`middle_x` parts the picture's halves."""
+        """True if a lean or a moved camera explains the place. `middle_x` parts the picture's halves."""
         if self.is_seen_beside(place):
             return False
         return any(_is_a_lean(own, place) for own in self.places) or self._camera_moved(place, middle_x)
 
     def _camera_moved(self, place: Sighting, middle_x: float) -> bool:
-        """Then one place takes over from the other for good. A face in the other half is in another seat."""
+        """True if one place takes over from the other for good. A face in the other half is in another seat."""
         own, usual = self.times, self.places[0]
         takes_over = place.times[0] > own[-1] or place.times[-1] < own[0]
         stays = np.ptp(place.times) >= MIN_STAY_S
@@ -163,6 +163,8 @@ def _size_ratio(first: Sighting, second: Sighting) -> float:
 
 @dataclass(frozen=True)
 class Seating:
+    """Who sits where in a view, and how clear it is which of them drives."""
+
     middle_x: float  # parts the halves of the picture
     confirmed: bool = True  # Stage 2 has told the faces from what only looks like one
     driver: Person | None = None
@@ -220,7 +222,7 @@ class Seating:
         return _heads_at(self.driver.places if self.driver else ())
 
     def around(self, times: np.ndarray) -> tuple[np.ndarray, Heads]:
-        """Where the driver was last seen before each time and next seen after it: rows of `times`, and their seats."""
+        """Returns rows of `times` and their seats: where the driver was last seen, then any other where next seen."""
         if not self.driver:
             return np.empty(0, int), self.seats
         seat_at = {time: number for number, place in enumerate(self.driver.places) for time in place.times}
@@ -232,18 +234,18 @@ class Seating:
         return np.r_[np.arange(len(times)), moved], self.seats[np.r_[last, following[moved]]]
 
     def could_drive(self, heads: Heads) -> np.ndarray:
-        """Whether each head is more like the driver's than a passenger's."""
+        """Marks the heads that are more like the driver's than a passenger's."""
         to_seat = heads.distance_to_nearest(self.seats)
         to_passenger = heads.distance_to_nearest(self._passenger_heads)
         is_large = heads.size > MIN_SIZE_RATIO * self.seats.size.min(initial=np.inf)
         return is_large & (to_passenger > np.minimum(to_seat, SAME_PLACE))
 
     def is_stranger(self, heads: Heads) -> np.ndarray:
-        """Whether each head is in nobody's known place."""
+        """Marks the heads that are in nobody's known place."""
         return heads.distance_to_nearest(self.seats.followed_by(self._passenger_heads)) > SAME_PLACE
 
     def moved(self, move: Callable[[np.ndarray], np.ndarray], zoom: float) -> Self:
-        """In another view of the same turn: `move` takes points (N, 2) there."""
+        """Returns the seating in another view of the same turn, to which `move` takes points (N, 2)."""
 
         def moved_place(place: Sighting) -> Sighting:
             return replace(place, head=Heads(move(place.head.centre), place.head.size * zoom))

@@ -33,7 +33,7 @@ def correlations(regions: Tensor, templates: Tensor) -> Tensor:
 
 
 def search_reach(heads: Heads) -> int:
-    """Template pixels that cover this driver's displacements from frame to frame, measured between known heads."""
+    """Returns how many template pixels to search, from how far this driver moves between known heads."""
     frames = np.flatnonzero(heads.known)
     if len(frames) < 4:
         return MAX_REACH
@@ -89,7 +89,7 @@ def track(frames: Tensor, times: np.ndarray, heads: Heads, longest_s: float) -> 
 
 
 def _subpixel_peak(maps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The peak of each map (B, N, N): its shift (B, 2) from the middle, between pixels, and its height (B,)."""
+    """Finds the peak of each map (B, N, N): its shift (B, 2) from the middle, between pixels, and its height (B,)."""
     rows, size = np.arange(len(maps)), maps.shape[1]
     y, x = np.unravel_index(maps.reshape(len(maps), -1).argmax(1), (size, size))
     height = maps[rows, y, x]
