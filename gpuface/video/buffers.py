@@ -1,3 +1,0 @@
-from gpuface.video.windowing import DeviceBuffer, HostBuffer
-
-__all__ = ["DeviceBuffer", "HostBuffer"]

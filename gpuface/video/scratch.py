@@ -1,3 +1,0 @@
-from gpuface.video.windowing import Scratch
-
-__all__ = ["Scratch"]

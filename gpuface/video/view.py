@@ -1,3 +1,0 @@
-from gpuface.video.picture import View
-
-__all__ = ["View"]
