@@ -12,9 +12,9 @@ from gpuface.core.errors import GpufaceError
 from gpuface.core.geometry import MIRRORED, rotation_from_angles
 from gpuface.core.release import MODEL
 from gpuface.training import pts
-from gpuface.training.corpus import load_corpus
+from gpuface.training.corpus import Lids, load_corpus
+from gpuface.training.exemplars import ict_shapes, normalised
 from gpuface.training.rendering.head import load_head
-from gpuface.training.shapes import ict_shapes, normalised
 
 HEAD = load_head()
 MEAN = normalised(HEAD.landmarks)
@@ -191,3 +191,14 @@ def test_a_bad_gaze_label_names_the_cause(tmp_path, rows, cause):
     (tmp_path / "gaze.csv").write_text(f"id,gaze_yaw,gaze_pitch\n{rows}\n")
     with pytest.raises(GpufaceError, match=cause):
         load_corpus(tmp_path, exemplars=EXEMPLARS)
+
+
+def test_a_lids_sheet_labels_faces_and_an_unknown_word_is_named(tmp_path):
+    pq.write_table(face_table([1, 2, 3]), tmp_path / "faces.parquet")
+    (tmp_path / "Lids.csv").write_text("ID;Lids\n3; Shut\n1;downcast\n")
+    corpus = load_corpus(tmp_path)
+    assert corpus.lids == {0: Lids.DOWN, 2: Lids.SHUT}
+    assert corpus.subset(np.array([2, 1])).lids == {0: Lids.SHUT}
+    (tmp_path / "Lids.csv").write_text("id,lids\n3,asleep\n")
+    with pytest.raises(GpufaceError, match="open, narrow, downcast, shut, not 'asleep'"):
+        load_corpus(tmp_path)

@@ -8,28 +8,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 from results import landmarks
 
-from gpuface.core.columns import GAPS, GAZE, HEAD_BOX
+from gpuface.core.columns import DOWN_LOG_ODDS, GAPS, GAZE, HEAD_BOX, RAW_GAPS, SHUT_LOG_ODDS
 from gpuface.core.geometry import rotation_from_angles
 from gpuface.core.model import load_model
 from gpuface.core.release import MODEL
-from gpuface.face.networks.eye_reader import (
+from gpuface.face.networks.eyes import (
+    LENS_GAIN,
     EyeReader,
     angles_from_direction,
     direction_from_angles,
     head_direction,
     turned,
 )
-from gpuface.face.networks.eyes import LENS_GAIN
-from gpuface.face.networks.refine import Fit
+from gpuface.face.shape import Fit
 from gpuface.training.corpus import Corpus
-from gpuface.training.eyes.eyewear import Eyewear
-from gpuface.training.eyes.gaze_labels import apparent_gaze
-from gpuface.training.eyes.photos import EyePhotos, cut_eyes
+from gpuface.training.eyes.photos import EyePhotos, Eyewear, apparent_gaze, cut_eyes
 from gpuface.training.eyes.reader import RECIPES
 from gpuface.training.eyes.scenes import EyeSceneMaker
 from gpuface.training.rendering.scene import Moment, Scene
 
-EYE_GAPS, GAZE = list(GAPS[:2]), list(GAZE)
+EYE_GAPS, GAZE, SHUT, DOWN = list(GAPS[:2]), list(GAZE), list(SHUT_LOG_ODDS), list(DOWN_LOG_ODDS)
 angles = st.floats(-70, 70, width=32)
 
 
@@ -66,7 +64,7 @@ def test_gaze_angles_are_signed_as_the_heads(yaw, pitch, roll):
 
 
 def test_a_mirror_image_swaps_the_eyes_and_turns_the_gaze():
-    reader = load_model(MODEL).fill(EyeReader(), "eye_reader")
+    reader = EyeReader.of(load_model(MODEL))
     patches = 255 * torch.rand(3, 2, 32, 40, generator=torch.Generator().manual_seed(0))
     facing, mirror = torch.tensor([[0.3, 0.1]]).expand(3, 2), torch.tensor([-1, 1])
     reading, mirrored = reader(patches, facing), reader(patches.flip(1), facing * mirror)
@@ -122,12 +120,15 @@ def test_training_scenes_carry_labels_that_the_reader_agrees_with(demo_frames, d
     corpus = Corpus(list(demo_frames[:3].numpy()), points, interocular, pose, gaps, np.ones(3, bool), None, [], gaze)
     torch.manual_seed(0)
     textures = torch.randint(256, (4, 56, 56), dtype=torch.uint8)
-    maker = EyeSceneMaker(cut_eyes(corpus), torch.ones(3), Eyewear(torch.zeros(3), torch.zeros(3)), textures)
-    reader = load_model(MODEL).fill(EyeReader(), "eye_reader")
-    for recipe in RECIPES:
+    maker = EyeSceneMaker(cut_eyes(corpus), Eyewear(torch.zeros(3), torch.zeros(3)), textures)
+    reader = EyeReader.of(load_model(MODEL))
+    for recipe in dict.fromkeys(RECIPES):
         scenes = maker.draw(recipe)
         reading = reader(scenes.patches.float(), scenes.facing)
         assert scenes.gap[scenes.hidden == 1].isnan().all()
+        is_shut = (scenes.may_be == torch.tensor([False, False, True])).all(2)
+        is_open = (scenes.may_be == torch.tensor([True, False, False])).all(2)
+        assert reading.shut_logit[is_shut].median() > 0 > reading.shut_logit[is_open].median()
         assert scenes.gaze[(scenes.gap < 0.01).all(1)].isnan().all()
         assert (reading.gap - scenes.gap).abs().nanmedian() < 0.025
         assert (reading.gaze - scenes.gaze).norm(dim=1).nanmedian() < 0.2
@@ -180,9 +181,40 @@ def test_portraits_with_no_labels_or_equal_ones_keep_them(label):
     torch.testing.assert_close(taught, labels, equal_nan=True)
 
 
-@pytest.mark.parametrize(("transmission", "is_hidden"), [(0.85, False), (0.15, True)])
-def test_dark_lenses_hide_the_eyes_and_clear_ones_do_not(analyzer, scene, transmission, is_hidden):
-    (picture,), boxes = rendered(scene, Moment())
-    points = landmarks(analyzer.faces([picture], boxes).to_pandas())[0]
-    found = analyzer.faces([in_glasses(picture, points, transmission)], boxes).to_pandas()
-    assert (found[EYE_GAPS + GAZE].isna() == is_hidden).all(axis=None)
+@pytest.mark.parametrize(("transmission", "is_hidden"), [(0.85, False), (0.4, False), (0.1, True)])
+def test_dark_lenses_hide_the_eyes_and_tinted_ones_do_not(analyzer, scene, transmission, is_hidden):
+    pictures, boxes = rendered(scene, Moment(), Moment(blink=1))
+    points = landmarks(analyzer.faces(pictures[:1], boxes[:1]).to_pandas())[0]
+    found = analyzer.faces([in_glasses(picture, points, transmission) for picture in pictures], boxes).to_pandas()
+    assert (found[:1][EYE_GAPS + GAZE].isna() == is_hidden).all(axis=None)
+    assert (np.sign(found[SHUT]).fillna(0) == (0 if is_hidden else [[-1, -1], [1, 1]])).all(axis=None)
+
+
+def test_behind_a_rim_that_crosses_them_only_open_eyes_are_plainly_open(analyzer, scene):
+    pictures, boxes = rendered(scene, Moment(), Moment(blink=1))
+    slipped = landmarks(analyzer.faces(pictures[:1], boxes[:1]).to_pandas())[0] + (0, 15)
+    found = analyzer.faces([in_glasses(picture, slipped) for picture in pictures], boxes).to_pandas()
+    assert (found[SHUT][:1] < -5).all(axis=None) and (found[SHUT][1:] > -2).all(axis=None)
+    assert (found.glasses > 0.5).all()
+
+
+def test_eyes_that_look_far_down_are_cast_down_and_not_shut(analyzer, scene):
+    moments = Moment(), Moment(angles=(0, 25, 0), eyes=(0, 35)), Moment(blink=1)
+    found = analyzer.faces(*rendered(scene, *moments)).to_pandas()
+    ahead, at_lap, asleep = found[SHUT + DOWN].to_numpy().reshape(3, 2, 2).mean(2)  # shut, then cast down
+    assert ahead.max() < -5
+    assert at_lap[1] > -1 > at_lap[0]
+    assert asleep[0] > 0 > asleep[1]
+    assert found.gaze_pitch[1] > found.gaze_pitch[0] + 20
+    assert (found[list(RAW_GAPS)].to_numpy() >= found[EYE_GAPS].to_numpy()).all()
+
+
+def test_burned_in_text_and_the_frames_edge_hide_the_eyes(analyzer):
+    (picture,), (box,) = rendered(Scene(200, 200, interocular_px=32), Moment())
+    eye_row = round(landmarks(analyzer.faces([picture], [box]).to_pandas())[0, 36:48, 1].mean())
+    stamped = picture.copy()
+    for gray, width in ((0, 3), (255, 1)):
+        cv2.putText(stamped, "2026-03-14 12:31:07 CAM1", (20, eye_row + 4), cv2.FONT_HERSHEY_SIMPLEX, 0.4, gray, width)
+    found = analyzer.faces([stamped, picture[eye_row:]], [box, box - (0, eye_row, 0, 0)]).to_pandas()
+    assert found.yaw.notna().all()
+    assert found[EYE_GAPS + SHUT + DOWN + GAZE].isna().all(axis=None)

@@ -11,7 +11,7 @@ from gpuface.core.geometry import (
     fit_weak_perspective,
     rotation_from_angles,
 )
-from gpuface.face.networks.refine import Fit
+from gpuface.face.shape import Fit
 from gpuface.kernels.crop import placement_at
 from gpuface.training.rendering.head import load_head
 

@@ -10,7 +10,7 @@ from skimage.data import astronaut
 
 from gpuface import Analyzer, GpufaceError
 from gpuface.core import model
-from gpuface.core.columns import GAP_CONFIDENCES, GAPS
+from gpuface.core.columns import DOWN_LOG_ODDS, GAP_CONFIDENCES, GAPS, GAZE, HEAD_BOX, SHUT_LOG_ODDS
 from gpuface.core.model import load_model, model_hash, save_model
 from gpuface.core.release import MODEL
 
@@ -36,8 +36,8 @@ def test_a_bad_model_names_the_cause(tmp_path, monkeypatch, read):
         refused("damaged")
     save_file({"weight": torch.ones(1)}, path)
     refused("not a model from")
-    save_file({"weight": torch.ones(1)}, path, {"gpuface": "3 abc"})
-    refused("newer than 2")
+    save_file({"weight": torch.ones(1)}, path, {"gpuface": "4 abc"})
+    refused("newer than 3")
     monkeypatch.setattr(model, "MAX_MODEL_BYTES", 10)
     refused("over the limit")
 
@@ -53,3 +53,19 @@ def test_a_format_1_model_gives_its_old_gaps_and_no_gaze(tmp_path):
         [0.1377, 0.138, 0.1855, 0.8996, 0.8975, 0.8759], abs=0.001
     )
     assert found.filter(like="gaze").isna().tolist() == [True] * 3
+
+
+def test_a_format_2_model_gives_all_but_the_odds_of_cast_down_eyes(tmp_path, monkeypatch, demo_frames, demo_truth):
+    tensors = load_model(MODEL).tensors
+    last_layer = {key: value[:8] for key, value in tensors.items() if key.startswith("eye_reader.answer.2.")}
+    with monkeypatch.context() as patch:
+        patch.setattr(model, "FORMAT_VERSION", 2)
+        save_model(tensors | last_layer, tmp_path / "old.safetensors")
+    (tmp_path / "old.toml").write_text("model = 'old.safetensors'")
+    open_and_shut = [0, 270]
+    boxes = demo_truth.loc[open_and_shut, list(HEAD_BOX)]
+    found = Analyzer(tmp_path / "old.toml", "cpu").faces(demo_frames[open_and_shut], boxes).to_pandas()
+    assert found[list(DOWN_LOG_ODDS)].isna().all(axis=None)
+    assert (found[list(SHUT_LOG_ODDS)] > 0).to_numpy().tolist() == [[False, False], [True, True]]
+    assert found.right_eye_gap[0] > 0.08 > 0.01 > found.right_eye_gap[1]
+    assert found[list(GAZE)].notna().to_numpy().tolist() == [[True, True], [False, False]]

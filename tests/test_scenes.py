@@ -11,12 +11,10 @@ from hypothesis import strategies as st
 from rich.progress import Progress
 
 from gpuface.core.columns import LANDMARK_X, LANDMARK_Y
-from gpuface.training import headwear
-from gpuface.training.expressions import drop_jaw, lower_lids, nod
+from gpuface.training import props
 from gpuface.training.optimise import TrainingRun
-from gpuface.training.portrait import STORED_PX, Portrait
-from gpuface.training.rendered import rendered_heads
-from gpuface.training.rendering.bust import Bust
+from gpuface.training.portraits import STORED_PX, Portrait, drop_jaw, lower_lids, nod
+from gpuface.training.rendered import Bust, rendered_heads
 from gpuface.training.rendering.head import rotation_of
 from gpuface.training.rendering.scene import Moment, Scene
 from gpuface.training.scenes import SceneMaker, SceneMix
@@ -141,7 +139,7 @@ def test_a_mask_covers_the_mouth_unless_it_is_pulled_down_and_never_the_eyes(fac
 def test_a_mask_changes_the_pixels_that_it_claims(face, seed):
     black, white = (np.full_like(face.picture, gray) for gray in (0, 255))
     masks = [
-        headwear.draw_face_mask(picture, face.landmarks, face.axes, face.picture, np.random.default_rng(seed))
+        props.draw_face_mask(picture, face.landmarks, face.axes, face.picture, np.random.default_rng(seed))
         for picture in (black, white)
     ]
     hidden = masks[0] == 255

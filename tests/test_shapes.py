@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuface.core.geometry import angles_from_rotation, fit_weak_perspective, landmark_gaps, rotation_from_angles
-from gpuface.training import shapes
+from gpuface.training import exemplars as shapes
 from gpuface.training.corpus import Corpus
 from gpuface.training.rendering.head import load_head
 

@@ -33,6 +33,7 @@ def photos(tmp_path_factory, demo_frames, demo_truth):
         points = "".join(f"{x + 1} {y + 1}\n" for x, y in landmarks(demo_truth)[number])
         (folder / f"{number}.pts").write_text(f"version: 1\nn_points: 68\n{{\n{points}}}\n")
     demo_truth[["gaze_yaw", "gaze_pitch"]][::10].to_csv(folder / "gaze.csv", index_label="id")
+    (folder / "lids.csv").write_text("id,lids\n0,open\n270,shut\n")
     return folder
 
 
@@ -53,6 +54,14 @@ def test_training_is_seeded_and_goes_on_from_a_model(photos, tmp_path, demo_fram
     found = Analyzer(tmp_path / "mine.toml", "cpu").faces(demo_frames[5:9], truth[list(HEAD_BOX)]).to_pandas()
     assert landmark_error(found, landmarks(truth)).max() < 3
     assert np.abs(found.gaze_yaw.to_numpy() - truth.gaze_yaw).max() < 8
+
+
+def test_training_the_eyes_alone_keeps_all_else(photos, tmp_path):
+    assert train(photos, "-o", tmp_path / "new", "--eyes-only").exit_code == 2
+    assert train(photos, "-o", tmp_path / "new", "--start", "shipped", "--eyes-only", *QUICK).exit_code == 0
+    new, shipped = load_model(tmp_path / "new").tensors, load_model(MODEL).tensors
+    changed = [key for key in shipped if not new[key].equal(shipped[key])]
+    assert changed and all("eye_reader" in key for key in changed)
 
 
 def test_a_format_1_model_gains_the_shipped_eye_reader(photos, tmp_path):

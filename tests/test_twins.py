@@ -24,7 +24,7 @@ from gpuface.kernels.crop import CROP, FIRST_INTEROCULAR, placement_at, warp
 from gpuface.kernels.eight_bit import to_eight_bit
 from gpuface.kernels.layers import Convolution, Linear
 from gpuface.kernels.twins import definitions_only
-from gpuface.training.ranges import Ranges
+from gpuface.training.calibration import Ranges
 
 seeds = st.integers(0, 2**31)
 

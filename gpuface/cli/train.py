@@ -20,6 +20,9 @@ def command(
     portraits: Annotated[
         bool, typer.Option("--portraits", help="The gaze labels are a model's, and many people look at the camera.")
     ] = False,
+    eyes_only: Annotated[
+        bool, typer.Option("--eyes-only", help="Train the eye reader, and keep all else of the --start model.")
+    ] = False,
 ) -> None:
     """Build a model from labelled faces. Run it again to resume."""
     from gpuface.core.release import MODEL
@@ -27,6 +30,8 @@ def command(
 
     if not all(abs(degrees) <= 90 for degrees in gaze_bias):
         raise typer.BadParameter("must be two angles from -90 to 90", param_hint="--gaze-bias")
+    if eyes_only and start is None:
+        raise typer.BadParameter("needs --start", param_hint="--eyes-only")
     first_model = None if start is None else MODEL if start.lower() == "shipped" else Path(start)
-    checksum = train(corpus, output, effort, seed, first_model, gaze_bias, portraits)
+    checksum = train(corpus, output, effort, seed, first_model, gaze_bias, portraits, eyes_only)
     print(f"Wrote {output}, model {checksum}. Name it as `model` in a config.")

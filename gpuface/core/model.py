@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 Arrays = dict[str, np.ndarray]
 
 
-FORMAT_VERSION = 2  # 1 has no `eye_reader`, and so no gaze; nor `ranges`, so it runs in floats
+# Format 2 does not tell eyes that are cast down. Format 1 has no `eye_reader`, so no gaze, and no `ranges` for 8 bits.
+FORMAT_VERSION = 3
 MAX_MODEL_BYTES = 256 << 20
 
 Network = TypeVar("Network", bound="nn.Module")

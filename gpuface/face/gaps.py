@@ -7,15 +7,16 @@ from gpuface.core.config import FaceSettings
 from gpuface.core.geometry import part_centres
 from gpuface.core.model import Model
 from gpuface.core.types import Parts
-from gpuface.face.exemplars.openness import ExemplarGaps, GapReader, gap_confidence, part_patches, part_placements
-from gpuface.face.networks.eyes import EYE_SCALE, EyeMeter, only_gaps
-from gpuface.face.networks.eyes_format_1 import Format1EyeMeter
-from gpuface.face.networks.refine import Fit
+from gpuface.face.exemplars.openness import ExemplarGaps
+from gpuface.face.networks.eyes import EYE_SCALE, EyeMeter, gap_confidence, only_gaps
+from gpuface.face.networks.gap_reader import USUAL_MOUTH_GAP, Format1EyeMeter, GapReader
+from gpuface.face.shape import Fit, part_patches, part_placements
+from gpuface.kernels.layers import constant
 
 # Degrees of turn from the camera at which the nose hides the far eye, and past which no training label is trusted.
 FAR_EYE_DEG, NEAR_EYE_DEG, MOUTH_DEG = 45.0, 58.0, 70.0
+EYE_MARGIN = 0.15  # interocular distances from an eye's centre to the frame's edge, which would pass for a lid
 MOUTH_SCALE = 0.1  # the paper's N: the error, in interocular distances, that leaves little confidence
-USUAL_MOUTH_GAP = 0.2
 
 
 class GapMeter(nn.Module):
@@ -63,7 +64,7 @@ class GapMeter(nn.Module):
 
 
 def _out_of_view(fit: Fit, frames: Tensor, limits: Tensor | None) -> Tensor:
-    """(B, 3): turned from the camera, or outside the frame."""
+    """Returns (B, 3): true for a part that is turned from the camera, or on or beyond the frame's edge."""
     # Measured about the head's own upright axis, so that roll does not matter.
     turn = torch.atan2(-fit.rotation[:, 2, 0], fit.rotation[:, 2, 2]).rad2deg()
     right_eye = (turn > FAR_EYE_DEG) | (turn < -NEAR_EYE_DEG)
@@ -72,4 +73,5 @@ def _out_of_view(fit: Fit, frames: Tensor, limits: Tensor | None) -> Tensor:
 
     last_x, last_y = (frames.shape[2] - 1, frames.shape[1] - 1) if limits is None else limits.split(1, 1)
     x, y = part_centres(fit.landmarks).unbind(-1)
-    return turned_away | (x < 0) | (y < 0) | (x > last_x) | (y > last_y)
+    margins = fit.interocular[:, None] * constant(frames.device, EYE_MARGIN, EYE_MARGIN, 0)
+    return turned_away | (torch.minimum(x.minimum(last_x - x), y.minimum(last_y - y)) < margins)

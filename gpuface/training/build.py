@@ -15,17 +15,14 @@ from gpuface.core.errors import GpufaceError
 from gpuface.core.files import short_hash
 from gpuface.core.model import load_model, model_hash, save_model
 from gpuface.face.exemplars.consensus import Consensus
-from gpuface.training.calibration import calibrate
+from gpuface.training.calibration import calibrate, measure_ranges
 from gpuface.training.corpus import Corpus, load_corpus
+from gpuface.training.exemplars import build_exemplars, build_votes
 from gpuface.training.eyes.reader import train_eye_reader
 from gpuface.training.finder import train_finder
-from gpuface.training.gap_patches import build_exemplar_patches
-from gpuface.training.mouth import train_mouth_reader
+from gpuface.training.gaps import build_exemplar_patches, train_mouth_reader
 from gpuface.training.optimise import TrainingRun
-from gpuface.training.ranges import measure_ranges
 from gpuface.training.refiner import train_refiner
-from gpuface.training.shapes import build_exemplars
-from gpuface.training.votes import build_votes
 
 MIN_FACES = 20
 UNSEEN_SHARE, MAX_UNSEEN = 0.1, 1500
@@ -40,6 +37,7 @@ def train(
     start: Path | None = None,
     gaze_bias: tuple[float, float] = (0, 0),
     portraits: bool = False,
+    eyes_only: bool = False,
 ) -> str:
     """Writes the model and returns its hash. An interrupted run goes on from its checkpoints."""
     _check_output(output)
@@ -49,12 +47,16 @@ def train(
     corpus = replace(corpus, gaze={row: angles - gaze_bias for row, angles in corpus.gaze.items()})
     head = next((folder / HEAD_MODEL for folder in folders if (folder / HEAD_MODEL).exists()), None)
 
-    run_id = short_hash(f"{corpus.checksum()} {effort} {seed} {portraits} {first_model and first_model.hash}")
+    run_id = short_hash(
+        f"{corpus.checksum()} {effort} {seed} {portraits} {eyes_only} {first_model and first_model.hash}"
+    )
     checkpoints = output.with_name(f".gpuface-checkpoints-{run_id}")
     checkpoints.mkdir(parents=True, exist_ok=True)
     with Progress(*Progress.get_default_columns(), TimeElapsedColumn(), console=Console(stderr=True)) as progress:
         run = TrainingRun(progress, checkpoints, effort, seed, first_model.tensors if first_model else {})
-        save_model(build_model(corpus, head, run, portraits), output)
+        save_model(
+            retrain_eyes(corpus, run, portraits) if eyes_only else build_model(corpus, head, run, portraits), output
+        )
     shutil.rmtree(checkpoints)
     return model_hash(output)
 
@@ -82,8 +84,7 @@ def _check_corpus(corpus: Corpus, folders: Sequence[Path]) -> None:
 def build_model(corpus: Corpus, head: Path | None, run: TrainingRun, portraits: bool = False) -> dict[str, Tensor]:
     """A model to start from keeps its exemplars, words and votes, and only its networks go on learning."""
     seen, unseen = split(corpus, run.seed)
-    # Format 1 has an eye reader of another kind, which the new one replaces.
-    tensors = {key: value for key, value in run.start.items() if not key.startswith("readers.eye.")}
+    tensors = _without_eye_reader(run.start)
     if not tensors:
         tensors["exemplars"] = torch.from_numpy(build_exemplars(seen, head, seed=run.seed))
         tensors |= build_votes(seen, run)
@@ -96,6 +97,18 @@ def build_model(corpus: Corpus, head: Path | None, run: TrainingRun, portraits: 
     tensors |= _named("readers.mouth", train_mouth_reader(seen, run))
     tensors |= calibrate(tensors, unseen, run)
     return tensors | measure_ranges(tensors, seen, run)
+
+
+def retrain_eyes(corpus: Corpus, run: TrainingRun, portraits: bool) -> dict[str, Tensor]:
+    """Keeps all else of the model that it starts from, so that heads, landmarks and poses stay the same to the bit."""
+    kept = _without_eye_reader(run.start)
+    tensors = kept | _named("eye_reader", train_eye_reader(corpus, run, portraits))
+    return tensors | measure_ranges(tensors, corpus, run) | kept
+
+
+def _without_eye_reader(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    prefixes = ("eye_reader.", "ranges.eye_reader.", "readers.eye.")  # the last is format 1's
+    return {key: value for key, value in tensors.items() if not key.startswith(prefixes)}
 
 
 def split(corpus: Corpus, seed: int) -> tuple[Corpus, Corpus]:

@@ -1,4 +1,4 @@
-"""Fits the confidences on faces that no part of the model has seen."""
+"""The last steps of training: the confidences' weights, and the range of each layer's inputs for 8 bits."""
 
 import math
 from dataclasses import replace
@@ -6,25 +6,29 @@ from dataclasses import replace
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from gpuface.core.columns import BOX_INTEROCULARS
 from gpuface.core.config import load_config
 from gpuface.core.geometry import degrees_between
 from gpuface.core.model import Model
-from gpuface.face.fitting import FaceFitter
-from gpuface.face.networks.confidence import GOOD_LANDMARKS, GOOD_POSE_DEG, SIGNS, Confidence, DoubtSigns
-from gpuface.face.networks.refine import Fit
-from gpuface.training import refiner
+from gpuface.face.fitting import GOOD_LANDMARKS, GOOD_POSE_DEG, SIGNS, Confidence, DoubtSigns, FaceFitter
+from gpuface.face.shape import Fit
+from gpuface.face.stage import FaceModel
+from gpuface.head.detect import FaceFinder
+from gpuface.kernels.layers import Linear
+from gpuface.training import finder, refiner
 from gpuface.training.corpus import Corpus
-from gpuface.training.crops import around
 from gpuface.training.optimise import TrainingRun
 from gpuface.training.rendered import rendered_heads
-from gpuface.training.scenes import SceneMaker, Scenes, pose_weights
+from gpuface.training.scenes import SceneMaker, Scenes, around, pose_weights
 
 BATCHES, BATCH = 60, 200
 MIN_USES = 6  # of each face, however brief the training: these weights are always fitted anew
 RECIPE = replace(refiner.RECIPE, faceless=0)
+
+
+RANGE_BATCHES, MIN_RANGE_BATCHES = 20, 3
 
 
 def calibrate(tensors: dict[str, Tensor], unseen: Corpus, run: TrainingRun) -> dict[str, Tensor]:
@@ -96,3 +100,39 @@ def _regress(signs: Tensor, pose_error: Tensor, landmark_error: Tensor) -> Tenso
 
     optimiser.step(loss)
     return weights.detach()
+
+
+class Ranges(dict[str, Tensor]):
+    """The lowest and the highest input (2,) so far, by the layer's name."""
+
+    def watch(self, network: nn.Module) -> None:
+        for layer in network.modules():
+            if isinstance(layer, Linear) and not layer.last:
+                layer.register_forward_pre_hook(self._widen)
+
+    def _widen(self, layer: Linear, inputs: tuple[Tensor]) -> None:
+        extremes = torch.stack(inputs[0].aminmax())
+        self[layer.name] = torch.stack(torch.cat([extremes, self.get(layer.name, extremes)]).aminmax())
+
+
+@torch.no_grad()
+def measure_ranges(tensors: dict[str, Tensor], corpus: Corpus, run: TrainingRun) -> dict[str, Tensor]:
+    """The model's `ranges` tensors, given all its others."""
+    torch.manual_seed(run.seed)
+    model = Model(tensors, "")
+    detector, stage = model.fill(FaceFinder(), "finder"), FaceModel(model, load_config("default").face)
+    ranges = Ranges()
+    ranges.watch(nn.ModuleList([detector, stage]))
+
+    rng = np.random.default_rng(run.seed)
+    recipes = (replace(recipe, rendered=0) for recipe in (finder.RECIPE, refiner.RECIPE))
+    wide, close = (SceneMaker(corpus, recipe, pose_weights(corpus), rng) for recipe in recipes)
+    index = torch.arange(BATCH)
+    for _ in run.progress.track(range(run.share_of(RANGE_BATCHES, MIN_RANGE_BATCHES)), description="ranges"):
+        detector(F.avg_pool2d(wide.draw(BATCH).pictures[:, None].float(), 2)[:, 0])
+        scenes = close.draw(BATCH)
+        size = BOX_INTEROCULARS * scenes.interocular
+        centre = scenes.centre + 0.15 * size[:, None] * around(BATCH, 2)
+        fit = stage.fitter.examine(scenes.pictures, index, centre, size).fit
+        stage.meter(scenes.pictures, index, fit)
+    return {f"ranges.{name}": extremes for name, extremes in ranges.items()}

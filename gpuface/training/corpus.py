@@ -1,10 +1,11 @@
-"""Labelled faces and face-free photos, read into memory."""
+"""Reads labelled faces, further tables about their eyes, and face-free photos into memory."""
 
 import hashlib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,11 +20,98 @@ from gpuface.core.errors import GpufaceError
 from gpuface.core.model import load_model
 from gpuface.core.pictures import PICTURE_SUFFIXES, decode_picture, read_picture
 from gpuface.core.release import MODEL
-from gpuface.training import eye_labels, pts
-from gpuface.training.eye_labels import CloseUp
+from gpuface.sheets.sheet import read_sheet
+from gpuface.training import pts
+
+GAZE_COLUMNS = ("gaze_yaw", "gaze_pitch")
+MAX_GAZE_DEG = 90
+MAX_GAZE_SPREAD_DEG = 10  # a label that differs more from that of the mirror image is left out
+
 
 BACKGROUND_PX = 256  # longer side
-GAZE_SHEET = "gaze.csv"
+GAZE_SHEET, LIDS_SHEET = "gaze.csv", "lids.csv"
+
+
+class Lids(IntEnum):
+    OPEN = 0
+    DOWN = 1  # lowered, but only because the eyes look down
+    SHUT = 2
+
+
+LID_LABELS = {"open": Lids.OPEN, "narrow": Lids.OPEN, "downcast": Lids.DOWN, "shut": Lids.SHUT}
+
+
+class CloseUp(NamedTuple):
+    """A picture of both eyes, in which a point of the face's own picture lies at `zoom` × point + `offset`."""
+
+    gray: np.ndarray
+    red: np.ndarray  # the colour that is most like near infrared
+    offset: np.ndarray  # (2,)
+    zoom: float = 2.0
+
+
+def face_id(name: object) -> str:
+    """Ids match whatever their letter case, and a .pts face may be named by either of its files."""
+    text = str(name).lower().replace("\\", "/")
+    stem, dot, suffix = text.rpartition(".")
+    return stem if dot + suffix in (".pts", *PICTURE_SUFFIXES) else text
+
+
+def gaze_in_table(table: pa.Table) -> np.ndarray:
+    """(N, 2) degrees; NaN where there is no label to trust."""
+    if not any(name in table.column_names for name in GAZE_COLUMNS):
+        return np.full((len(table), 2), np.nan, np.float32)
+    gaze = np.stack([table[name].to_numpy() for name in GAZE_COLUMNS], 1).astype(np.float32)
+    if (too_wide := (np.abs(gaze) > MAX_GAZE_DEG).any(1)).any():
+        raise ValueError(f"row {too_wide.argmax() + 1} has a gaze beyond {MAX_GAZE_DEG}°")
+    gaze[np.isnan(gaze).any(1)] = np.nan
+    if "gaze_spread_deg" in table.column_names:
+        gaze[table["gaze_spread_deg"].to_numpy() > MAX_GAZE_SPREAD_DEG] = np.nan
+    return gaze
+
+
+def read_gaze_sheet(path: Path) -> pa.Table:
+    sheet = read_sheet(path, ("id", *GAZE_COLUMNS))
+    return pa.table({"id": sheet.text("id")} | {name: sheet.numbers(name, allow_empty=True) for name in GAZE_COLUMNS})
+
+
+def read_lids_sheet(path: Path) -> pa.Table:
+    sheet = read_sheet(path, ("id", "lids"))
+    return pa.table({name: sheet.text(name) for name in ("id", "lids")})
+
+
+def lids_in_table(table: pa.Table) -> list[Lids]:
+    labels = [str(label).lower() for label in table["lids"].to_pylist()]
+    if unknown := set(labels) - LID_LABELS.keys():
+        raise ValueError(f"lids must be one of {', '.join(LID_LABELS)}, not {min(unknown)!r}")
+    return [LID_LABELS[label] for label in labels]
+
+
+def close_ups_in_table(table: pa.Table, path: Path) -> list[CloseUp]:
+    offsets = np.stack([table[name].to_numpy() for name in ("offset_x", "offset_y")], 1).astype(np.float32)
+    if not (known := np.isfinite(offsets).all(1)).all():
+        raise ValueError(f"row {known.argmin() + 1} lacks an offset")
+    close_ups = []
+    for row, data in enumerate(table["image"].to_pylist()):
+        picture = decode_picture(data, f"{path}, row {row + 1},", colour=True)
+        close_ups.append(CloseUp(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), picture[..., 0].copy(), offsets[row]))
+    return close_ups
+
+
+def rows_named(table: pa.Table, path: Path, face_ids: list[str | None]) -> np.ndarray:
+    """The face that each row of the table is about."""
+    faces: dict[str | None, list[int]] = {}
+    for row, name in enumerate(face_ids):
+        faces.setdefault(name, []).append(row)
+    rows: dict[str, int] = {}
+    for written in table["id"].to_pylist():
+        name = face_id(written)
+        if name in rows:
+            raise GpufaceError(f"{path} has two rows for the id {written!r}")
+        if len(found := faces.get(name, [])) != 1:
+            raise GpufaceError(f"{path} has the id {written!r}, which must name one face, but names {len(found)}")
+        rows[name] = found[0]
+    return np.array(list(rows.values()), int)
 
 
 @dataclass(frozen=True)
@@ -38,6 +126,7 @@ class Corpus:
     backgrounds: list[np.ndarray]  # gray uint8 photos without a face
     gaze: dict[int, np.ndarray] = field(default_factory=dict)  # yaw and pitch in degrees, for the rows that have them
     close_ups: dict[int, CloseUp] = field(default_factory=dict)  # likewise
+    lids: dict[int, Lids] = field(default_factory=dict)  # likewise
 
     def __len__(self) -> int:
         return len(self.images)
@@ -58,6 +147,7 @@ class Corpus:
             backgrounds=self.backgrounds,
             gaze={new: self.gaze[old] for new, old in enumerate(rows) if old in self.gaze},
             close_ups={new: self.close_ups[old] for new, old in enumerate(rows) if old in self.close_ups},
+            lids={new: self.lids[old] for new, old in enumerate(rows) if old in self.lids},
         )
 
     def checksum(self) -> str:
@@ -65,7 +155,7 @@ class Corpus:
         digest = hashlib.sha256()
         labels = (self.landmarks, self.interocular, self.angles, self.gaps, self.fine, self.person)
         eyes = (
-            np.array([*self.gaze, *self.close_ups]),
+            np.array([*self.gaze, *self.close_ups, *self.lids, *self.lids.values()]),
             *self.gaze.values(),
             *(c.gray for c in self.close_ups.values()),
         )
@@ -105,10 +195,12 @@ def load_corpus(*folders: Path, exemplars: torch.Tensor | None = None) -> Corpus
                     elif _is_about_eyes(table):
                         about_eyes[path] = table
                     else:
-                        gaze |= dict(enumerate(eye_labels.gaze_in_table(table), start=len(faces)))
+                        gaze |= dict(enumerate(gaze_in_table(table), start=len(faces)))
                         faces += _table_faces(table, path)
             elif path.parent == folder and path.name.lower() == GAZE_SHEET:
-                about_eyes[path] = eye_labels.read_gaze_sheet(path)
+                about_eyes[path] = read_gaze_sheet(path)
+            elif path.parent == folder and path.name.lower() == LIDS_SHEET:
+                about_eyes[path] = read_lids_sheet(path)
             elif path.relative_to(folder).parts[0].lower() == "backgrounds" and path.suffix.lower() in PICTURE_SUFFIXES:
                 backgrounds.append(_read_background(path))
         faces += _pts_faces(folder, files, exemplars)
@@ -117,13 +209,16 @@ def load_corpus(*folders: Path, exemplars: torch.Tensor | None = None) -> Corpus
         raise GpufaceError(f"{names} has no labelled faces: it needs pictures with .pts files, or Parquet tables")
 
     close_ups: dict[int, CloseUp] = {}
+    lids: dict[int, Lids] = {}
     for path, table in about_eyes.items():
         with _table_errors(path):
-            rows = eye_labels.rows_named(table, path, [face.id for face in faces]).tolist()
+            rows = rows_named(table, path, [face.id for face in faces]).tolist()
             if "offset_x" in table.column_names:
-                close_ups |= dict(zip(rows, eye_labels.close_ups_in_table(table, path), strict=True))
+                close_ups |= dict(zip(rows, close_ups_in_table(table, path), strict=True))
             if "gaze_yaw" in table.column_names:
-                gaze |= dict(zip(rows, eye_labels.gaze_in_table(table), strict=True))
+                gaze |= dict(zip(rows, gaze_in_table(table), strict=True))
+            if "lids" in table.column_names:
+                lids |= dict(zip(rows, lids_in_table(table), strict=True))
     return Corpus(
         images=[face.image for face in faces],
         landmarks=np.array([face.landmarks for face in faces], np.float32),
@@ -135,6 +230,7 @@ def load_corpus(*folders: Path, exemplars: torch.Tensor | None = None) -> Corpus
         backgrounds=backgrounds,
         gaze={row: angles for row, angles in gaze.items() if np.isfinite(angles).all()},
         close_ups=close_ups,
+        lids=lids,
     )
 
 
@@ -162,7 +258,7 @@ def _table_errors(path: Path) -> Iterator[None]:
 
 def _is_about_eyes(table: pa.Table) -> bool:
     names = set(table.column_names)
-    return "landmarks" not in names and bool(names & {"gaze_yaw", "offset_x"})
+    return "landmarks" not in names and bool(names & {"gaze_yaw", "offset_x", "lids"})
 
 
 def _table_images(table: pa.Table, path: Path) -> list[np.ndarray]:
@@ -184,7 +280,7 @@ def _table_faces(table: pa.Table, path: Path) -> Iterator[_Face]:
     whole = np.isfinite(landmarks).all((1, 2)) & np.isfinite(angles).all(1) & (interocular > 0)
     if not whole.all():
         raise ValueError(f"row {whole.argmin() + 1} lacks a landmark, an angle or interocular_px")
-    ids = [None if name is None else eye_labels.face_id(name) for name in optional("id", None)]
+    ids = [None if name is None else face_id(name) for name in optional("id", None)]
     fine = optional("landmarks_fine", True)
     person = optional("person", -1)
     return map(_Face, images, landmarks, interocular, angles, numbers(*GAPS), ids, fine, person)
@@ -209,5 +305,5 @@ def _pts_faces(folder: Path, files: list[Path], exemplars: torch.Tensor | None) 
             raise GpufaceError(f"{path} needs one picture of the same name beside it, but has {len(found)}")
         angles, interocular, landmarks = pts.fit_face(pts.read_pts(path), exemplars, path)
         gaps = pts.trusted_gaps(landmarks, interocular, angles[0])
-        name = eye_labels.face_id(path.relative_to(folder).with_suffix("").as_posix())
+        name = face_id(path.relative_to(folder).with_suffix("").as_posix())
         yield _Face(*pts.cut_face(read_picture(found[0]), landmarks, interocular, path), angles, gaps, name)

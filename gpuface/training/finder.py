@@ -13,7 +13,7 @@ from gpuface.core.columns import BOX_INTEROCULARS
 from gpuface.head.detect import STRIDE, FaceFinder, places
 from gpuface.training.corpus import Corpus
 from gpuface.training.optimise import TrainingRun, initialise, optimise
-from gpuface.training.portrait import STORED_INTEROCULAR, STORED_PX
+from gpuface.training.portraits import STORED_INTEROCULAR, STORED_PX
 from gpuface.training.rendered import rendered_heads
 from gpuface.training.scenes import SceneMaker, SceneMix, Scenes, pose_weights
 

@@ -9,7 +9,7 @@ import torch
 
 from gpuface.core.errors import GpufaceError
 from gpuface.core.geometry import angles_from_rotation, landmark_gaps, rotation_from_rows
-from gpuface.sheets.sheet import read_text
+from gpuface.sheets.rows import read_text
 
 INTEROCULAR_PX = 40  # larger faces are reduced to this
 CROP_INTEROCULARS = 4

@@ -11,15 +11,15 @@ from torch import Tensor, nn
 from gpuface.core.geometry import degrees_between
 from gpuface.face.exemplars.consensus import Consensus
 from gpuface.face.exemplars.sift import gradient_cells
-from gpuface.face.networks.refine import Fit, LocalStep, Refiner, Uncertainty
+from gpuface.face.networks.refine import LocalStep, Refiner, Uncertainty, described
+from gpuface.face.shape import Fit
 from gpuface.head.detect import FaceFinder
 from gpuface.kernels.crop import ALIGNED_INTEROCULAR, CROP, placement_at, warp
 from gpuface.training.corpus import Corpus
-from gpuface.training.crops import around, rough_cells
 from gpuface.training.finder import find_lookalikes
 from gpuface.training.optimise import TrainingRun, initialise, optimise
 from gpuface.training.rendered import rendered_heads
-from gpuface.training.scenes import SceneMaker, SceneMix, Scenes, batches, pose_weights
+from gpuface.training.scenes import SceneMaker, SceneMix, Scenes, around, batches, pose_weights, rough_cells
 
 STEPS, BATCH = 8000, 256
 RECIPE = SceneMix(
@@ -95,7 +95,7 @@ def _both_passes(refiner: Refiner, consensus: Consensus, scenes: Scenes) -> tupl
     """The fit after each step, in the scenes' pixels."""
     is_far_off = torch.rand(BATCH) < 0.05
     cells, rough = rough_cells(scenes, error=torch.where(is_far_off, 2.2, 1))
-    hints = consensus(cells[-HINTED:]).fit().described()
+    hints = described(consensus(cells[-HINTED:]).fit())
     hints = F.pad(hints, (0, 0, BATCH - HINTED, 0))
     first_pass = [fit.moved(rough) for fit in refiner.locate(cells, hints)]
 

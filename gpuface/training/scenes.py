@@ -11,15 +11,28 @@ import torch
 from torch import Tensor
 
 from gpuface.core.geometry import part_centres, rotation_from_angles
-from gpuface.training import headwear, props
+from gpuface.face.exemplars.sift import gradient_cells
+from gpuface.kernels.crop import CROP, FIRST_INTEROCULAR, placement_at, warp
+from gpuface.training import props
 from gpuface.training.corpus import Corpus
-from gpuface.training.degrade import degrade, infrared_lamp
-from gpuface.training.expressions import drop_jaw, lower_lids, nod
-from gpuface.training.portrait import STORED_INTEROCULAR, STORED_PX, Portrait
+from gpuface.training.portraits import (
+    STORED_INTEROCULAR,
+    STORED_PX,
+    Portrait,
+    degrade,
+    drop_jaw,
+    infrared_lamp,
+    lower_lids,
+    nod,
+)
 
 _PART_WEIGHTS = part_centres(torch.eye(68)).numpy()  # (3, 68): the mean over each eye and the mouth
 _MAX_ROLL_FOR_EXPRESSIONS = 15  # degrees; they stretch the picture's columns
 _USUAL_PITCH, _BOWED_PITCH = 5, 30  # degrees
+
+
+MAX_SHIFT = 0.4  # interocular distances by which a user's box may be off
+MAX_LOG_ZOOM = 0.22
 
 
 @dataclass(frozen=True)
@@ -214,9 +227,9 @@ class SceneMaker:
         is_bowed = -face.rotation[1, 2] > np.sin(np.radians(_BOWED_PITCH))
         boost = 2.5 if is_bowed else 1
         if self._chance(recipe.fringe * boost):
-            headwear.draw_fringe(picture, landmarks, axes, rng)
+            props.draw_fringe(picture, landmarks, axes, rng)
         if self._chance(recipe.mask):
-            mask = headwear.draw_face_mask(picture, landmarks, axes, self.background(recipe.size), rng)
+            mask = props.draw_face_mask(picture, landmarks, axes, self.background(recipe.size), rng)
             covered = _share_under(mask, face)
         elif self._chance(recipe.cigarette):
             inner_lip = landmarks[rng.integers(60, 68)]
@@ -227,7 +240,7 @@ class SceneMaker:
             props.draw_glasses(picture, eyes, axes, self.background(recipe.size), dark, rng)
             covered[:2] = np.maximum(covered[:2], dark)
         if self._chance(recipe.hat):
-            mask = headwear.draw_hat(picture, landmarks, axes, self.background(recipe.size), rng)
+            mask = props.draw_hat(picture, landmarks, axes, self.background(recipe.size), rng)
             covered = np.maximum(covered, _share_under(mask, face))
         return covered
 
@@ -284,3 +297,18 @@ def batches(maker: SceneMaker, size: int) -> Iterator[Scenes]:
         old, new = earlier.popleft(), maker.draw(size // 2)
         earlier.append(new)
         yield Scenes(*(torch.cat(halves) for halves in zip(old, new, strict=True)))
+
+
+def around(*shape: int) -> Tensor:
+    """Uniform between -1 and 1."""
+    return torch.rand(shape) * 2 - 1
+
+
+def rough_cells(scenes: Scenes, error: float | Tensor = 1) -> tuple[Tensor, Tensor]:
+    """Gradient cells (B, 29, 29, 8) and their placements, from boxes off by `error` times what users are allowed."""
+    count = len(scenes.pictures)
+    shift = (MAX_SHIFT * error * scenes.interocular)[:, None] * around(count, 2)
+    zoom = (MAX_LOG_ZOOM * error * around(count)).exp()
+    placement = placement_at(scenes.centre + shift, zoom * scenes.interocular / FIRST_INTEROCULAR)
+    crops = warp(scenes.pictures, torch.arange(count), placement, CROP, CROP)
+    return gradient_cells(crops), placement

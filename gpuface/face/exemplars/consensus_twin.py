@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from gpuface.core.columns import LANDMARKS
+from gpuface.face.exemplars.consensus import ACCUMULATOR, EXCLUDED, RIM, UNIFORM
 from gpuface.face.exemplars.sift import CELLS, STEP
-from gpuface.face.exemplars.vote import ACCUMULATOR, EXCLUDED, RIM, UNIFORM
 from gpuface.kernels.compiled import (
     LANES,
     absolute,

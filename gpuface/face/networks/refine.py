@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from gpuface.core.columns import LANDMARKS
 from gpuface.core.geometry import rotation_from_rows
 from gpuface.face.exemplars.sift import cells_around, even_contrast
-from gpuface.kernels.crop import ALIGNED_INTEROCULAR, FIRST_INTEROCULAR, inverse, placement_at, to_frame
+from gpuface.face.shape import Fit
+from gpuface.kernels.crop import ALIGNED_INTEROCULAR, FIRST_INTEROCULAR
 from gpuface.kernels.layers import Convolution, Linear, constant
 
 # The landmarks around which the local steps read: enough to pin down the rest.
@@ -22,47 +23,21 @@ _ANSWERS = 2 * LANDMARKS + 7  # steps for the landmarks, for two rows of the rot
 _DESCRIPTION = _ANSWERS + 1
 
 
-class Fit(NamedTuple):
-    landmarks: Tensor  # (B, 68, 2)
-    rotation: Tensor  # (B, 3, 3)
-    interocular: Tensor  # (B,)
+def described(fit: Fit) -> Tensor:
+    """Returns a fit as a network's inputs (B, 144). The last is always 1, so all zeros can stand for no fit."""
+    scale = fit.interocular.clamp_min(1)[:, None] / FIRST_INTEROCULAR
+    parts = [fit.landmarks.flatten(1) / 30, fit.rotation[:, :2].flatten(1), scale.log(), torch.ones_like(scale)]
+    return torch.cat(parts, 1).clamp(-3, 3).detach()
 
-    def moved(self, placement: Tensor) -> "Fit":
-        """From a crop's coordinates to the frame's."""
-        step = placement[:, :, 0].norm(dim=1)
-        along_x, along_y = (placement[:, :, :2] / step[:, None, None]).split(1, 2)  # (B, 2, 1) each
-        x_row, y_row, z_row = self.rotation.split(1, 1)
-        rotation = torch.cat([(along_x * x_row).addcmul(along_y, y_row), z_row], 1)
-        return Fit(to_frame(self.landmarks, placement), rotation, self.interocular * step)
 
-    def within(self, placement: Tensor) -> "Fit":
-        return self.moved(inverse(placement))
-
-    def centre(self) -> Tensor:
-        return self.landmarks.amin(1).lerp(self.landmarks.amax(1), 0.5)
-
-    def tilt(self) -> Tensor:
-        """Radians clockwise by which the line from brow to chin leans in the picture."""
-        return torch.atan2(-self.rotation[:, 0, 1], self.rotation[:, 1, 1])
-
-    def aligned(self) -> Tensor:
-        """The placement of a crop in which this face is central, upright and of a set size."""
-        return placement_at(self.centre(), self.interocular / ALIGNED_INTEROCULAR, self.tilt())
-
-    def described(self) -> Tensor:
-        """(B, 144) inputs for a network; the last is always 1, so that all zeros can stand for no fit."""
-        scale = self.interocular.clamp_min(1)[:, None] / FIRST_INTEROCULAR
-        parts = [self.landmarks.flatten(1) / 30, self.rotation[:, :2].flatten(1), scale.log(), torch.ones_like(scale)]
-        return torch.cat(parts, 1).clamp(-3, 3).detach()
-
-    def stepped(self, answers: Tensor, stride: float) -> "Fit":
-        """Moved by a step's answers (B, 143), which a first step gives in larger strides."""
-        shifts, turn, growth = answers.split([2 * LANDMARKS, 6, 1], 1)
-        landmarks = self.landmarks.detach().add(shifts.unflatten(1, (LANDMARKS, 2)), alpha=stride)
-        rows = self.rotation[:, :2].detach().add(turn.unflatten(1, (2, 3)), alpha=TURN_UNIT * stride)
-        rotation, _ = rotation_from_rows(rows)
-        factor = (GROWTH_UNIT * stride * growth[:, 0]).clamp(-1, 1).exp()
-        return Fit(landmarks, rotation, self.interocular.detach() * factor)
+def _stepped(fit: Fit, answers: Tensor, stride: float) -> Fit:
+    """Moves a fit by a step's answers (B, 143), which a first step gives in larger strides."""
+    shifts, turn, growth = answers.split([2 * LANDMARKS, 6, 1], 1)
+    landmarks = fit.landmarks.detach().add(shifts.unflatten(1, (LANDMARKS, 2)), alpha=stride)
+    rows = fit.rotation[:, :2].detach().add(turn.unflatten(1, (2, 3)), alpha=TURN_UNIT * stride)
+    rotation, _ = rotation_from_rows(rows)
+    factor = (GROWTH_UNIT * stride * growth[:, 0]).clamp(-1, 1).exp()
+    return Fit(landmarks, rotation, fit.interocular.detach() * factor)
 
 
 class Uncertainty(NamedTuple):
@@ -104,8 +79,8 @@ class LocalStep(nn.Module):
     def forward(self, cells: Tensor, fit: Fit, state: Tensor) -> tuple[Fit, Tensor]:
         around = cells_around(cells, fit.landmarks.detach().index_select(1, self.anchors))
         seen = around.transpose(0, 1).bmm(self.per_anchor).relu_().transpose(0, 1).flatten(1)
-        state = state + self.layers(torch.cat([seen, state, fit.described().to(seen.dtype)], 1))
-        return fit.stepped(self.answer(state), stride=1), state
+        state = state + self.layers(torch.cat([seen, state, described(fit).to(seen.dtype)], 1))
+        return _stepped(fit, self.answer(state), stride=1), state
 
 
 class Refiner(nn.Module):
@@ -119,17 +94,17 @@ class Refiner(nn.Module):
         self.doubt = nn.Sequential(Linear(STATE, 64), Linear(64, 3, last=True))
 
     def locate(self, cells: Tensor, hint: Tensor | None) -> list[Fit]:
-        """The fit after each step, given the consensus as `Fit.described`, if there is one."""
+        """Returns the fit after each step. The hint is the `described` consensus, if there is one."""
         cells = even_contrast(cells)
         answers, state = self.first_whole(cells, cells.new_zeros(len(cells), _DESCRIPTION) if hint is None else hint)
-        fit = self._average(len(cells), FIRST_INTEROCULAR).stepped(answers, stride=6)
+        fit = _stepped(self._average(len(cells), FIRST_INTEROCULAR), answers, stride=6)
         return [fit, self.first_local(cells, fit, state)[0]]
 
     def settle(self, cells: Tensor) -> tuple[list[Fit], Uncertainty]:
         """Takes no hint, so that agreement with the first pass and with the consensus is evidence."""
         cells = even_contrast(cells)
         answers, state = self.second_whole(cells)
-        fits = [self._average(len(cells), ALIGNED_INTEROCULAR).stepped(answers, stride=5)]
+        fits = [_stepped(self._average(len(cells), ALIGNED_INTEROCULAR), answers, stride=5)]
         for step in self.second_locals:
             fit, state = step(cells, fits[-1], state)
             fits.append(fit)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gpuface.face.networks.eye_reader import HEIGHT, PATCH_INSET, PATCH_INTEROCULAR, PATCH_RISE, WIDTH
+from gpuface.face.networks.eyes import HEIGHT, PATCH_INSET, PATCH_INTEROCULAR, PATCH_RISE, WIDTH
 
 PIXEL = 1 / PATCH_INTEROCULAR
 SIDES = torch.tensor([1.0, -1.0]).view(1, 2, 1, 1)  # turns a shift to the picture's right into each eye's frame

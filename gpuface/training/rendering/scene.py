@@ -11,9 +11,15 @@ import torch
 
 from gpuface.core.columns import ANGLES, GAPS, GAZE, HEAD_BOX, LANDMARK_X, LANDMARK_Y, Columns
 from gpuface.core.geometry import angles_from_rotation, landmark_gaps
-from gpuface.training.rendering.head import EYEBALL, load_head, rotation_of
-from gpuface.training.rendering.raster import draw_triangles, vertex_normals
-from gpuface.training.rendering.texture import vertex_colours, with_hair
+from gpuface.training.rendering.head import (
+    EYEBALL,
+    draw_triangles,
+    load_head,
+    rotation_of,
+    vertex_colours,
+    vertex_normals,
+    with_hair,
+)
 
 OVERSAMPLING = 2
 SHUT = 0.5  # of a full blink; beyond it there is no gaze

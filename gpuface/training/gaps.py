@@ -1,22 +1,25 @@
-"""The eye and mouth patches of training scenes, and the choice of those that serve as exemplars."""
+"""Chooses the eye and mouth patches that serve as exemplars, and trains the network that reads the mouth."""
+
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gpuface.core.geometry import landmark_gaps
 from gpuface.face.exemplars.openness import (
     COMPONENTS,
     core_weights,
     nearest_patches,
     normalised_cores,
-    part_patches,
-    part_placements,
 )
-from gpuface.face.networks.refine import Fit
+from gpuface.face.networks.gap_reader import USUAL_MOUTH_GAP, GapReader
+from gpuface.face.shape import Fit, part_patches, part_placements
 from gpuface.kernels.crop import placement_at, to_frame
 from gpuface.training.corpus import Corpus
-from gpuface.training.optimise import TrainingRun
+from gpuface.training.optimise import TrainingRun, cross_entropy, decided, gap_loss, initialise, optimise
 from gpuface.training.scenes import SceneMaker, SceneMix, Scenes
 
 EYES, MOUTH = slice(0, 2), slice(2, 3)  # among the three parts
@@ -25,7 +28,7 @@ PROBES = 12000
 SEARCH_PX, NEIGHBOURS = 2, 10  # while exemplars are chosen
 WIDE_MOUTH = 0.35  # interocular distances
 SHUT_LABEL = 0.045  # labelling models leave this much between shut lids
-RECIPE = SceneMix(
+EXEMPLAR_SCENES = SceneMix(
     size=96,
     interocular=(28, 32),
     shift=0,
@@ -38,6 +41,30 @@ RECIPE = SceneMix(
     occluder=0,
     fringe=0,
     cut=0,
+)
+
+
+STEPS, BATCH = 3000, 256
+CROPS, POOL = 4, 8192  # a scene is slow to make, so it gives several patches, which a pool mixes with others'
+MAX_YAW = 68
+MAX_COVER_SEEN, MIN_COVER_HIDDEN = 0.2, 0.55
+USUAL_ERROR = 0.03  # interocular distances
+MOUTH_SCENES = SceneMix(
+    size=96,
+    interocular=(18, 40),
+    shift=0,
+    tilt_deg=6,
+    harsh=0.42,
+    infrared=0.12,
+    shut_eyes=0,
+    yawn=0.14,
+    glasses=0,
+    sunglasses=0,
+    mask=0.09,
+    fringe=0,
+    cigarette=0.05,
+    occluder=0.36,
+    cut=0.04,
 )
 
 
@@ -57,7 +84,7 @@ def misplaced_patches(scenes: Scenes, parts: slice, error: float) -> Tensor:
 def build_exemplar_patches(corpus: Corpus, run: TrainingRun) -> dict[str, Tensor]:
     torch.manual_seed(run.seed)
     how_often = (1 + 2 * (corpus.gaps[:, 2] > WIDE_MOUTH)) * corpus.fine + 1e-9
-    maker = SceneMaker(corpus, RECIPE, how_often, np.random.default_rng(run.seed))
+    maker = SceneMaker(corpus, EXEMPLAR_SCENES, how_often, np.random.default_rng(run.seed))
     scenes = maker.draw(min(run.share_of(2 * max(EXEMPLARS.values()), minimum=200), 2 * max(EXEMPLARS.values())))
     probes = maker.draw(min(run.share_of(PROBES, minimum=50), PROBES))
     return _exemplars("eye", EYES, scenes, probes, run) | _exemplars("mouth", MOUTH, scenes, probes, run)
@@ -103,3 +130,47 @@ def _harm(nearest: Tensor, gaps: Tensor, truth: Tensor) -> Tensor:
     """
     excess = (gaps[nearest] - truth[:, None]).abs() - (truth - truth.median()).abs()[:, None]
     return torch.zeros(len(gaps)).index_add_(0, nearest.flatten(), excess.flatten())
+
+
+def train_mouth_reader(corpus: Corpus, run: TrainingRun) -> GapReader:
+    reader = GapReader(USUAL_MOUTH_GAP)
+    initialise(reader, "readers.mouth", run)
+    stream = _batches(_with_mouth_in_view(corpus), run)
+
+    def loss() -> Tensor:
+        patches, gaps, hidden = next(stream)
+        reading = reader(patches)
+        return gap_loss(reading.gap, reading.error, gaps, USUAL_ERROR) + 2 * cross_entropy(reading.hidden_logit, hidden)
+
+    optimise(reader, "mouth_reader", loss, STEPS, run, rate=4e-3)
+    return reader
+
+
+def _with_mouth_in_view(corpus: Corpus) -> Corpus:
+    """In a turned face, the gap comes from the coarse landmarks."""
+    corpus = corpus.subset(np.flatnonzero(np.abs(corpus.angles[:, 0]) < MAX_YAW))
+    from_landmarks = landmark_gaps(torch.from_numpy(corpus.landmarks))[:, 2].numpy() / corpus.interocular
+    gaps = corpus.gaps.copy()
+    gaps[:, 2] = np.where(np.isnan(gaps[:, 2]), from_landmarks, gaps[:, 2])
+    return replace(corpus, gaps=gaps)
+
+
+def _batches(corpus: Corpus, run: TrainingRun) -> Iterator[list[Tensor]]:
+    """Patches (B, 32, 32), gaps (B,) and whether they are hidden (B,)."""
+    # Wide mouths are rare in photos, and what matters most in a car.
+    how_often = 1 + 2 * (corpus.gaps[:, 2] > WIDE_MOUTH) - 0.5 * ~corpus.fine
+    maker = SceneMaker(corpus, MOUTH_SCENES, how_often, np.random.default_rng(run.seed))
+    pool = _examples(maker, min(run.share_of(POOL, minimum=BATCH), POOL))
+    while True:
+        chosen = torch.randperm(len(pool[0]))[:BATCH]
+        yield [field[chosen] for field in pool]
+        for field, fresh in zip(pool, _examples(maker, BATCH), strict=True):
+            field[chosen] = fresh
+
+
+def _examples(maker: SceneMaker, count: int) -> list[Tensor]:
+    scenes = maker.draw(count // CROPS)
+    patches = torch.cat([misplaced_patches(scenes, MOUTH, error=1.2)[:, 0] for _ in range(CROPS)])
+    hidden = decided(scenes.covered[:, 2], MAX_COVER_SEEN, MIN_COVER_HIDDEN)
+    gaps = scenes.gaps[:, 2].where(hidden == 0, torch.nan)
+    return [patches, gaps.repeat(CROPS), hidden.repeat(CROPS)]

@@ -1,14 +1,23 @@
-"""Shut eyes, wide yawns and deep nods, which photo collections lack, made by stretching real faces.
+"""One labelled picture of a face, and the changes to it that keep its labels true.
 
-Each works out, for every pixel of the new picture, the row or column of the old one that it comes from.
+Photo collections lack shut eyes, wide yawns and deep nods, so real faces are stretched into them: each pixel of the new
+picture takes its row or column from the old one. Then `degrade` does what a cheap camera in a dark car would.
 """
 
 from functools import cache
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
+from gpuface.core.geometry import MIRRORED
 from gpuface.training.rendering.head import load_head
+
+_MIRRORED = np.array(MIRRORED)
+_MIRRORED_ROTATION = np.array([[1, -1, -1], [-1, 1, 1], [-1, 1, 1]])
+# The size of pictures made in advance, of rendered heads and of things that look like faces.
+STORED_PX, STORED_INTEROCULAR = 128, 30.0
+
 
 # Landmarks along the upper and the lower edge of each opening, left to right.
 EYE_EDGES = (([36, 37, 38, 39], [36, 41, 40, 39]), ([42, 43, 44, 45], [42, 47, 46, 45]))
@@ -16,6 +25,47 @@ LIP_EDGES = ([60, 61, 62, 63, 64], [60, 67, 66, 65, 64])
 _LEFT_CORNER, _UPPER_LIP, _RIGHT_CORNER, _LOWER_LIP, _CHIN = 60, 62, 64, 66, 8  # as seen in the picture
 _FIELD_CELLS = 32  # across a nod's field of movement
 _SKIN_SPACING = 0.27  # interocular distances between the points that make that field
+
+
+_LEVELS = np.arange(256, dtype=np.float32) / 255
+_NOISE = np.random.default_rng(0).standard_normal((512, 512), dtype=np.float32)
+_LIGHT_GRID = np.linspace(0, 1, 16, dtype=np.float32)  # light varies slowly, so it is worked out coarsely
+_USUAL_INTEROCULAR = 30  # pixels; blurs are given for a face of this size
+
+
+class Portrait(NamedTuple):
+    picture: np.ndarray  # (H, W) uint8
+    landmarks: np.ndarray  # (68, 2) pixels
+    rotation: np.ndarray  # (3, 3)
+    interocular: float  # pixels, as if frontal
+    gaps: np.ndarray  # (3,) right eye, left eye and mouth, in interocular distances; NaN where unknown
+    row: int  # in the corpus
+
+    @property
+    def centre(self) -> np.ndarray:
+        return (self.landmarks.min(0) + self.landmarks.max(0)) / 2
+
+    @property
+    def axes(self) -> np.ndarray:
+        """(2, 3): takes an offset on the head, in interocular distances, to pixels."""
+        return self.rotation[:2] * self.interocular
+
+    @property
+    def skin(self) -> float:
+        """The gray of the nose and the chin."""
+        chin = (self.landmarks[[56, 57, 58]] + self.landmarks[[9, 8, 7]]) / 2
+        height, width = self.picture.shape
+        x, y = np.r_[self.landmarks[28:30], chin].astype(int).clip(0, (width - 1, height - 1)).T
+        return float(np.median(self.picture[y, x]))
+
+    def mirrored(self) -> "Portrait":
+        last_column = self.picture.shape[1] - 1
+        return self._replace(
+            picture=cv2.flip(self.picture, 1),
+            landmarks=self.landmarks[_MIRRORED] * (-1, 1) + (last_column, 0),
+            rotation=self.rotation * _MIRRORED_ROTATION,
+            gaps=self.gaps[[1, 0, 2]],
+        )
 
 
 def lower_lids(
@@ -169,3 +219,69 @@ def _edge(points: np.ndarray, columns: np.ndarray) -> np.ndarray:
 def _resample_rows(picture: np.ndarray, source_rows: np.ndarray) -> np.ndarray:
     columns = np.broadcast_to(np.arange(picture.shape[1], dtype=np.float32), picture.shape).copy()
     return cv2.remap(picture, columns, source_rows.astype(np.float32), cv2.INTER_CUBIC, None, cv2.BORDER_REPLICATE)
+
+
+def degrade(picture: np.ndarray, interocular: float, harsh: bool, rng: np.random.Generator) -> np.ndarray:
+    """Side light, exposure, blur, noise and compression on a square uint8 picture; mild unless `harsh`."""
+    strength = 1.0 if harsh else 0.3
+    gamma = np.exp(rng.uniform(-0.6, 0.7) * (0.3 + 0.7 * strength))
+    light = cv2.LUT(picture, _LEVELS ** np.float32(gamma))
+    if rng.random() < 0.8:
+        light *= _side_light(len(picture), interocular, strength, rng)
+    light = _blurred(light, interocular / _USUAL_INTEROCULAR, strength, rng)
+    result = _exposed(light, harsh, strength, rng)
+    if not harsh and rng.random() >= 0.4:
+        return result
+    quality = int(rng.uniform(15, 70) if harsh else rng.uniform(35, 95))
+    _, jpeg = cv2.imencode(".jpg", result, [cv2.IMWRITE_JPEG_QUALITY, quality])
+    return np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_GRAYSCALE))
+
+
+def infrared_lamp(face: Portrait, rng: np.random.Generator) -> np.ndarray:
+    """As under a camera's own infrared lamp: pale, waxy skin, and darkness around it."""
+    picture, interocular, size = face.picture, face.interocular, len(face.picture)
+    knee = rng.uniform(0.5, 2) * (face.skin + 10) / 255  # the camera flattens all that is brighter
+    light = cv2.LUT(picture, np.tanh(_LEVELS / np.float32(knee)))
+    across, down = ((_LIGHT_GRID * size - at) / interocular for at in face.centre)
+    distance = np.hypot(across, 0.7 * down[:, None])
+    falloff = 1 / (1 + (distance / rng.uniform(1.3, 4)) ** 4)
+    light *= cv2.resize(falloff.astype(np.float32), (size, size))
+    lit = cv2.convertScaleAbs(light, alpha=rng.uniform(140, 255))
+    has_noise_filter = interocular > 24 and rng.random() < 0.4
+    return cv2.medianBlur(lit, 3) if has_noise_filter else lit
+
+
+def _side_light(size: int, interocular: float, strength: float, rng: np.random.Generator) -> np.ndarray:
+    """(size, size): the share of the light that is left, with the edge of a shadow somewhere across the face."""
+    direction = rng.uniform(0, 2 * np.pi)
+    steps = (_LIGHT_GRID - 0.5) * size / interocular
+    along = steps * np.cos(direction) + steps[:, None] * np.sin(direction)
+    edge, sharpness = rng.uniform(-0.6, 0.6), rng.uniform(0.4, 3)
+    shade = 0.5 + 0.5 * np.tanh((along - edge) * sharpness)
+    depth = rng.uniform(0, 0.92) * strength
+    return cv2.resize((1 - depth * shade).astype(np.float32), (size, size))
+
+
+def _blurred(light: np.ndarray, zoom: float, strength: float, rng: np.random.Generator) -> np.ndarray:
+    defocus = rng.uniform(0, 1.6) * strength * zoom
+    if defocus > 0.3:
+        light = cv2.GaussianBlur(light, (0, 0), defocus)
+    if rng.random() < 0.2 * strength:
+        motion = max(int(rng.uniform(2, 6) * zoom), 1) | 1
+        light = cv2.blur(light, (motion, 1) if rng.random() < 0.6 else (1, motion))
+    return light
+
+
+def _exposed(light: np.ndarray, harsh: bool, strength: float, rng: np.random.Generator) -> np.ndarray:
+    """From light in 0-1 to noisy uint8."""
+    if not harsh:
+        gain = rng.uniform(0.5, 1.3)
+    elif rng.random() < 0.75:
+        gain = np.exp(rng.uniform(np.log(0.18), 0))
+    else:
+        gain = rng.uniform(1, 2.8)
+    size = len(light)
+    x, y = rng.integers(len(_NOISE) - size, size=2)
+    noise = rng.uniform(0, 6) * strength * min(0.4 + gain, 1)
+    black_level = rng.uniform(-5, 25) * strength
+    return cv2.addWeighted(light, 255 * gain, _NOISE[y : y + size, x : x + size], noise, black_level, dtype=cv2.CV_8U)

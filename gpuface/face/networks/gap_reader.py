@@ -1,14 +1,20 @@
-"""The eyes of a model file of format 1, whose reader takes one eye at a time and knows no gaze."""
+"""A small network that reads one gap from one patch: the mouth's, and each eye's in a model of format 1."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from gpuface.core.model import Model
 from gpuface.core.types import Parts
-from gpuface.face.exemplars.openness import GapReader, Reading, gap_confidence, part_patches, part_placements
-from gpuface.face.networks.eyes import EYE_SCALE, only_gaps
-from gpuface.face.networks.refine import Fit
+from gpuface.face.networks.eyes import EYE_SCALE, gap_confidence, only_gaps
+from gpuface.face.shape import PATCH, Fit, part_patches, part_placements
+from gpuface.kernels.layers import Convolution, Linear
 
+MAX_SHADE = 4.0  # standard deviations; a glint in a flat patch would leave 8 bits too coarse for the rest
+USUAL_MOUTH_GAP = 0.2
+
+# The eyes of format 1.
 USUAL_GAP = 0.1
 # Its training showed far fewer hidden and shut eyes than open ones, so both are called below even odds.
 HIDDEN_LOGIT, SHUT_LOGIT = -2.5, -1.8
@@ -18,7 +24,45 @@ EYES_DIFFER = 0.015  # usual difference between a face's two gaps
 OTHER_EYE_SHARE = 0.3  # in the evidence that an eye is shut
 
 
+class Reading(NamedTuple):
+    gap: Tensor  # (B,) interocular distances
+    error: Tensor  # (B,) expected, in the same unit
+    shut_logit: Tensor  # trained only for the eyes of format 1
+    hidden_logit: Tensor
+
+
+class GapReader(nn.Module):
+    def __init__(self, usual_gap: float) -> None:
+        super().__init__()
+        self.usual_gap = usual_gap
+        self.shared = nn.Sequential(
+            Convolution(1, 16, 4, stride=2),
+            Convolution(16, 32, 3, stride=2),
+            Convolution(32, 32, 3),
+            Convolution(32, 64, 3, stride=2),
+        )
+        self.layers = nn.Sequential(Linear(16 * 64 + 2, 128), Linear(128, 4, last=True))
+
+    def forward(self, patches: Tensor) -> Reading:
+        """(B, 32, 32)."""
+        mean = patches.mean((1, 2), keepdim=True)
+        centred = patches - mean
+        spread = centred.norm(dim=(1, 2), keepdim=True) / PATCH + 1
+        seen = self.shared(centred.mul_(1 / spread).clamp_(-MAX_SHADE, MAX_SHADE)[..., None]).flatten(1)
+        exposure = torch.cat([mean / 64 - 1, spread.log() - 2.5], 1)[..., 0]
+        answers = self.layers(torch.cat([seen, exposure.to(seen.dtype)], 1))
+        gap, log_error, shut_logit, hidden_logit = answers.unbind(1)
+        return Reading(
+            gap=self.usual_gap * (1 + 0.5 * gap),
+            error=0.15 * self.usual_gap * log_error.clamp(-4, 4).exp(),
+            shut_logit=shut_logit,
+            hidden_logit=hidden_logit,
+        )
+
+
 class Format1EyeMeter(nn.Module):
+    """Reads one eye at a time, and knows no gaze."""
+
     def __init__(self, model: Model, exemplar_weight: float) -> None:
         super().__init__()
         self.reader = model.fill(GapReader(USUAL_GAP), "readers.eye")
