@@ -402,7 +402,8 @@ def test_made_with_covers_the_rules_and_the_arithmetic(monkeypatch):
     run(make_clip(Path("a/z.mp4"), 25), OUT)
     made_with = summary(OUT, "made_with")
     assert made_with["day1/x.mp4"] == made_with["day2/y.mp4"] != made_with["z.mp4"]
-    monkeypatch.setattr("gpuface.batch.ledger.RULES", "later")
+    for package in ("behaviour", "batch"):
+        monkeypatch.setattr(f"gpuface.{package}.findings.RULES", "later")
     assert run("a/day1", OUT).updated == 1
     assert len(set(summary(OUT, "made_with").values())) == 3
 
@@ -447,8 +448,8 @@ def test_a_number_that_a_spreadsheet_may_have_shortened_is_ambiguous():
     run("a", OUT)
     with pytest.raises(AmbiguousClipError, match=r"'3\.1\.mp4' or '3\.10\.mp4'"):
         clip("3.1")
-    names = [clip(name).name for name in ("3.1.mp4", "3.10", "7", "007", "30")]
-    assert names == ["3.1.mp4", "3.10.mp4", "007.mp4", "007.mp4", "30.mp4"]
+    names = [clip(name).name for name in ("3.1.mp4", "./3.1", "3.10", "7", "007", "30")]
+    assert names == ["3.1.mp4", "3.1.mp4", "3.10.mp4", "007.mp4", "007.mp4", "30.mp4"]
 
 
 def test_work_on_one_clip_reads_no_others_and_leaves_the_same_summary(monkeypatch):

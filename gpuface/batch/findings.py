@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpuface.behaviour.events import Event
-from gpuface.behaviour.findings import Findings, find
+from gpuface.behaviour.findings import RULES, Findings, find
 from gpuface.behaviour.signals import NO_VIDEO, Video
 from gpuface.behaviour.states import States
 from gpuface.behaviour.verdicts import Correction
@@ -94,7 +94,7 @@ def draft_results(
         arithmetic=provenance.get("arithmetic", ""),
     )
     written = [*layout.table_files(suffix), *layout.FINDINGS, *([layout.EMBEDDINGS] if looks else [])]
-    return Drafted(job.draft.checksums(written), facts)
+    return Drafted(job.draft.checksums(written), RULES, facts)
 
 
 def draft_findings_again(job: Job) -> Drafted:
@@ -102,7 +102,7 @@ def draft_findings_again(job: Job) -> Drafted:
     assert job.earlier_table
     signals = read_signals(job.earlier_table, job.earlier_embeddings)
     write_findings(job.draft, find_in(signals, job.settings, job.corrections, job.earlier_info), job.settings)
-    return Drafted(job.draft.checksums(layout.FINDINGS), None)
+    return Drafted(job.draft.checksums(layout.FINDINGS), RULES, None)
 
 
 @cache

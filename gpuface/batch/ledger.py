@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from gpuface.batch.moves import Catalogue, set_aside_replaced
-from gpuface.behaviour.findings import RULES
 from gpuface.core.errors import GpufaceError, VideoError, printable
 from gpuface.core.files import Checksum, checksum
 from gpuface.core.release import FORMAT_VERSION
@@ -108,7 +107,7 @@ class Ledger:
             status,
             later_failure="",
             config=self._recipe.config,
-            rules=RULES,
+            rules=drafted.rules,
             given=claim.choices.given,
             pooled=claim.choices.pooled,
             corrections=written.get(layout.CORRECTIONS, claim.corrections_file),
@@ -155,7 +154,7 @@ class Ledger:
                 and bool(status.stamp and status.stamp.is_unchanged(video.stamp))
                 and not (status.later_failure or status.arriving)
                 and self._has_table(video, clips[0])
-                and (status.rules, status.config["events"]) == (RULES, self._recipe.config["events"])
+                and (status.rules, status.config["events"]) == (_rules(), self._recipe.config["events"])
                 and all(suffix in status.outputs and files.path(suffix).exists() for suffix in layout.FINDINGS)
                 and (checksum(corrections) if corrections.exists() else None) == status.corrections
                 and not self.catalogue.set_aside_for(video)
@@ -281,6 +280,12 @@ def _record_failure(video: VideoIdentity, files: ClipFiles, old: Status, reason:
         files.write_status(replace(old, status=FAILED, reason=reason))
     elif video.stamp:  # results are no less true while their disk is away
         files.write_status(replace(old, later_failure=reason))
+
+
+def _rules() -> str:
+    from gpuface.behaviour.findings import RULES  # a first run needs none of that package here
+
+    return RULES
 
 
 def _still_given(given: Values, earlier_config: Values, recipe: Recipe) -> Values:

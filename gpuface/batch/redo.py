@@ -77,7 +77,7 @@ def redo_events(
     first = next(results.each(names))
     incoming = read_incoming(corrections, results)
     named = [clip.files.name for clip in results.each(names)] if names else None
-    corrected = [results.clip(name) for name in incoming.by_clip]
+    corrected = [next(read_clips(folder, [name]), None) or results.clip(name) for name in incoming.by_clip]
     if changes.take_back:
         corrected += [copy for clip in results.each(names) for copy in results.with_content(clip.content_id)]
     copies = _unnamed_copies(corrected, results.each(names)) if named else set()

@@ -45,7 +45,8 @@ class ClipIndex(Generic[AnyClip]):
     def find(self, name: str) -> AnyClip:
         typed = loose(name)
         keys = [("exact", name), ("full", typed), ("short", typed), ("source", without_climb(typed))]
-        if as_number(typed) == typed:  # a spreadsheet saves 3.10 as 3.1, and 007 as 7
+        # A spreadsheet saves 3.10 as 3.1, and 007 as 7.
+        if set(map(id, self._clips["number", name.strip()])) - set(map(id, self._clips["short", typed])):
             keys.insert(0, ("number", typed))
         clips = next(filter(None, map(self._clips.get, keys)), None)
         if not clips:

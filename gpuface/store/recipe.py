@@ -57,4 +57,5 @@ class Drafted:
     """A clip's new files, whole but not yet in place."""
 
     checksums: dict[str, Checksum]  # by suffix
+    rules: str  # that the findings were made by
     table: TableFacts | None  # None if only the findings are new

@@ -68,6 +68,9 @@ class Index:
                 kept.backup(private := sqlite3.connect("", check_same_thread=False))
             self._db = private
 
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return Index, (self._folder,)  # a connection cannot be pickled
+
     def names(self, where: str, *values: object, limit: int = -1) -> list[str]:
         query = f"SELECT name FROM clips WHERE {where} LIMIT {limit}"
         return [os.fsdecode(name) for (name,) in self._query(query, *values)]
