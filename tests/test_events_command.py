@@ -112,6 +112,17 @@ def test_another_output_is_a_result_folder_and_the_first_stays_as_it_was(out):
         gpuface("events", out, "-o", out / "strict")
 
 
+def test_several_corrections_files_follow_one_option_and_disagreements_outlast_other_merges(out):
+    store(out, "van/other.mp4", Trip(5).columns())
+    rows = {"a": "trip,add,yawn,1,2,A", "b": "trip,reject,yawn,1,2,B", "c": "other,add,yawn,1,2,A"}
+    for name, row in rows.items():
+        out.with_name(name).write_text(f"clip,action,kind,start_s,end_s,reviewer\n{row}\n")
+    assert "disagreements: 1" in gpuface("events", out, "--corrections", out.with_name("a"), out.with_name("b"))
+    line = gpuface("events", out, "--corrections", out.with_name("c"))
+    assert "1 of 1 clips; corrections merged: 1; disagreements: 1" in line
+    gpuface("events", out, out.with_name("a"), status=2)
+
+
 def test_events_edited_by_hand_are_kept_but_not_used(out):
     found = clip(out).events()
     Path(out, "car/trip.mp4.events.csv").write_text("my notes")

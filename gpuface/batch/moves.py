@@ -85,36 +85,48 @@ class Catalogue:
         return [clip for clip in read_clips(self._folder, names) if clip.has_results and clip.record.is_of(video)]
 
     def follow(self, groups: Iterable[Sequence[VideoIdentity]]) -> set[str]:
-        """Bring each video's results to its name. A group's videos share their samples. Return the paths affected."""
+        """Bring each video's results to its name. A group's videos share their samples. Return the paths affected.
+
+        All that move are first set aside, so that videos can swap names.
+        """
         pairs = [pair for group in groups for pair in self._pair_with_results(group)]
-        leaving = {clip.files.name for _, clip in pairs}
-        arriving, displaced = [], defaultdict[str, list[str]](list)
-        for video, listed in pairs:
-            with _left_if_it_fails(listed.name), listed.held() as clip:
-                status = clip.record
-                is_staying = clip.files.name in video.names
-                self.moved += clip.has_results and not (is_staying and status.source == video.path)
-                if is_staying and (status.source, status.stamp) != (video.path, video.stamp):
-                    clip.files.write_status(replace(status, source=video.path, stamp=video.stamp))
-                elif not (is_staying or clip.has_results):
-                    clip.files.remove(status)
-                elif not is_staying:
-                    arriving.append((video, clip.files if clip.files.is_set_aside else clip.files.set_aside(status)))
-                self._note_change(clip.files)
-            for other in self.at_path(video):
-                if other.files.name not in leaving:
-                    displaced[video.path] += self._clear_away(other, video)
-        for video, aside in arriving:
-            with (
-                _left_if_it_fails(aside.name),
-                aside.held() as status,
-                (files := self.files_for(video)).held() as there,
-            ):
-                if status and not (there and there.table):
-                    set_aside = status.set_aside + displaced[video.path]
-                    aside.move(replace(status, source=video.path, stamp=video.stamp, set_aside=set_aside), files)
-                self._note_change(files)
+        paired = {clip.files.name for _, clip in pairs}
+        arrivals = []
+        for video, clip in pairs:
+            aside = self._stay_or_leave(clip, video)
+            others = [other for other in self.at_path(video) if other.files.name not in paired]
+            displaced = [name for other in others for name in self._clear_away(other, video)]
+            if aside:
+                arrivals.append((aside, video, displaced))
+        for aside, video, displaced in arrivals:
+            self._arrive(aside, video, displaced)
         return {video.path for video, _ in pairs}
+
+    def _stay_or_leave(self, listed: StoredClip, video: VideoIdentity) -> ClipFiles | None:
+        """Return where the results were set aside, if they need another name."""
+        aside = None
+        with _left_if_it_fails(listed.name), listed.held() as clip:
+            files, status = clip.files, clip.record
+            is_staying = files.name in video.names
+            if is_staying and (status.source, status.stamp) == (video.path, video.stamp):
+                return None
+            if is_staying:
+                files.write_status(replace(status, source=video.path, stamp=video.stamp))
+                self.moved += clip.has_results and status.source != video.path
+            elif clip.has_results:
+                aside = files if files.is_set_aside else files.set_aside(status)
+            else:
+                files.remove(status)
+            self._note_change(files)
+        return aside
+
+    def _arrive(self, aside: ClipFiles, video: VideoIdentity, displaced: list[str]) -> None:
+        with _left_if_it_fails(aside.name), aside.held() as status, (files := self.files_for(video)).held() as there:
+            if status and status.is_of(video, has_same_name=True) and not (there and there.table):
+                set_aside = status.set_aside + displaced
+                aside.move(replace(status, source=video.path, stamp=video.stamp, set_aside=set_aside), files)
+                self.moved += 1
+                self._note_change(files)
 
     def _pair_with_results(self, videos: Sequence[VideoIdentity]) -> Iterator[tuple[VideoIdentity, StoredClip]]:
         """Give each video at most one entry, by the surest clue first. The videos share their samples."""
@@ -139,9 +151,8 @@ class Catalogue:
             waiting, unpaired = unpaired, []
             for video in waiting:
                 queues = (by_clue[has_results, clue, value] for value in CLUES[clue](video))
-                clip = next(filter(None, (self._take(video, queue, taken) for queue in queues)), None)
-                if clip:
-                    yield video, clip
+                if found := next(filter(None, (self._take(video, queue, taken) for queue in queues)), None):
+                    yield video, found
                 else:
                     unpaired.append(video)
 

@@ -50,15 +50,15 @@ class Changes:
         return Choices(given, {} if self.pool else earlier.pooled)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Redone:
     results: ResultFolder  # the one that was written to
     names: list[str] | None  # of the clips that were redone; None for all
+    clips: int
+    failed: int
+    merged: int
     left_out: int  # corrections of videos that are not in the folder
-    clips: int = 0
-    failed: int = 0
-    merged: int = 0
-    disagreements: int = 0
+    disagreements: int
 
 
 def redo_events(
@@ -70,19 +70,18 @@ def redo_events(
 ) -> Redone:
     """With an `output`, `folder` is only read, and `output` becomes a result folder of its own."""
     checked(changes.given)
-    if changes.take_back and not names:
-        raise GpufaceError("--take-back needs --clip, as only you can tell that a new video is the same recording")
     results = ResultFolder(folder, to_update=True)
     output = _checked_output(folder, output)
     first = next(results.each(names))
     incoming = read_incoming(corrections, results)
-    named = [clip.files.name for clip in results.each(names)] if names else None
+    taken_back = _set_aside_corrections(results, names) if changes.take_back else {}
+
     corrected = [next(read_clips(folder, [name]), None) or results.clip(name) for name in incoming.by_clip]
-    if changes.take_back:
-        corrected += [copy for clip in results.each(names) for copy in results.with_content(clip.content_id)]
-    copies = _unnamed_copies(corrected, results.each(names)) if named else set()
+    corrected += [copy for content_id in taken_back for copy in results.with_content(content_id)]
+    named = {clip.files.name: clip.content_id for clip in results.each(names)} if names else None
+    copies = _unnamed_copies(corrected, named) if named else set()
     if corrections and not (named or output) and changes == Changes({}):
-        named = [clip.files.name for clip in corrected]  # a merge alone changes no other clip
+        named = {clip.files.name: clip.content_id for clip in corrected}  # a merge alone changes no other clip
 
     def clips(more: Iterable[str] = ()) -> Iterable[StoredClip]:
         return results.each() if named is None else read_clips(folder, [*named, *more])
@@ -92,40 +91,42 @@ def redo_events(
     pooled = _pooled_calibrations(folder, clips(), changes, incoming) if changes.pool else {}
     _record_for_folders(results, changes, names, output, first.config)
     reporting = {clip.content_id: clip.name for clip in reversed(corrected)}  # one clip speaks for a video's copies
-    taken_back = defaultdict(list)
-    for clip in clips() if changes.take_back else ():
-        taken_back[clip.content_id] += [row for earlier in clip.predecessors() for row in earlier.corrections()]
-    if changes.take_back and not any(taken_back.values()):
-        raise GpufaceError("nothing to take back: no clip that --clip names has the flag corrections_set_aside")
 
-    def redo(listed: StoredClip) -> int | None:
-        """Return the number of corrections that were merged, or None if the clip fails."""
+    def redo(clip: StoredClip) -> int:
+        """Return the number of corrections that were merged."""
+        choices = clip.choices() if clip.files.name in copies else changes.applied_to(clip)
+        choices = replace(choices, pooled=pooled.get(clip.files.name, choices.pooled))
+        merge = incoming.merge_into(clip)
+        returned = [replace(row, clip=clip.name, video=clip.content_id) for row in taken_back.get(clip.content_id, [])]
+        record = replace(clip.record, set_aside=[]) if clip.content_id in taken_back or output else clip.record
+        rows = combined(merge.corrections, returned)
+        if output is None:
+            findings = _rewrite(clip, record, choices, rows, has_new_rows=bool(merge.added or returned))
+        else:
+            findings = _write_elsewhere(clip, record, ClipFiles(output, clip.files.name), choices, rows)
+        return merge.report(findings.unmatched) if reporting.get(clip.content_id) == clip.name else 0
+
+    def redo_or_fail(listed: StoredClip) -> int | None:
         try:
             with listed.held() if output is None else nullcontext(listed) as clip:
-                choices = clip.choices() if clip.files.name in copies else changes.applied_to(clip)
-                choices = replace(choices, pooled=pooled.get(clip.files.name, choices.pooled))
-                merge = incoming.merge_into(clip)
-                rows = [
-                    replace(row, clip=clip.name, video=clip.content_id) for row in taken_back.get(clip.content_id, [])
-                ]
-                record = replace(clip.record, set_aside=[]) if rows or output else clip.record
-                all_rows = combined(merge.corrections, rows)
-                if output is None:
-                    findings = _rewrite(clip, record, choices, all_rows, has_new_rows=bool(merge.added or rows))
-                else:
-                    findings = _write_elsewhere(clip, record, ClipFiles(output, clip.files.name), choices, all_rows)
+                return redo(clip)
         except GpufaceError as error:
             log.error("failed: %s: %s", printable(listed.name), printable(str(error)))
             return None
-        return merge.report(findings.unmatched) if reporting.get(clip.content_id) == clip.name else 0
 
-    outcomes = list(on_all_cores(redo, clips(() if output else sorted(copies)), "events"))
+    outcomes = list(on_all_cores(redo_or_fail, clips(() if output else sorted(copies)), "events"))
     touched = None if named is None or output else [*named, *copies]
     (Index(output) if output else results.index).write_summary(touched)
-    redone = Redone(ResultFolder(output or folder), touched, incoming.left_out, len(outcomes), outcomes.count(None))
-    redone.merged = sum(filter(None, outcomes))
-    redone.disagreements = _write_disagreements(redone.results, touched, after_merge=bool(corrections))
-    return redone
+    written = ResultFolder(output or folder)
+    return Redone(
+        results=written,
+        names=touched,
+        clips=len(outcomes),
+        failed=outcomes.count(None),
+        merged=sum(filter(None, outcomes)),
+        left_out=incoming.left_out,
+        disagreements=_write_disagreements(written, touched, after_merge=bool(corrections)),
+    )
 
 
 def _checked_output(folder: Path, output: Path | None) -> Path | None:
@@ -141,14 +142,26 @@ def _checked_output(folder: Path, output: Path | None) -> Path | None:
     return output
 
 
-def _unnamed_copies(corrected: list[StoredClip], named: Iterable[StoredClip]) -> set[str]:
-    """Corrections go to all copies of a video, even those that --clip does not name."""
-    videos = {clip.files.name: clip.content_id for clip in named}
-    content_ids = set(videos.values())
+def _set_aside_corrections(results: ResultFolder, names: Sequence[str]) -> dict[str, list[Correction]]:
+    """The corrections that the named clips take back, by content id."""
+    if not names:
+        raise GpufaceError("--take-back needs --clip, as only you can tell that a new video is the same recording")
+    rows: dict[str, list[Correction]] = defaultdict(list)
+    for clip in results.each(names):
+        for predecessor in clip.predecessors():
+            rows[clip.content_id] += predecessor.corrections()
+    if not rows:
+        raise GpufaceError("nothing to take back: no clip that --clip names has the flag corrections_set_aside")
+    return rows
+
+
+def _unnamed_copies(corrected: list[StoredClip], named: dict[str, str]) -> set[str]:
+    """Corrections go to all copies of a video, even those that --clip does not name. `named` gives content ids."""
+    content_ids = set(named.values())
     for clip in corrected:
         if clip.content_id not in content_ids:
             raise GpufaceError(f"the corrections name {clip.name!r}, which --clip leaves out")
-    return {clip.files.name for clip in corrected} - videos.keys()
+    return {clip.files.name for clip in corrected} - named.keys()
 
 
 def _embed_wordings(changes: Changes, clips: Iterable[StoredClip]) -> None:

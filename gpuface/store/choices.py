@@ -44,14 +44,11 @@ class FolderChoices:
         """Releases before 0.3 kept no record. There, the thresholds that all clips share stand for one."""
         if (folder / layout.FOLDER_CHOICES).exists():
             return cls(**json.loads((folder / layout.FOLDER_CHOICES).read_bytes()))
-        shared, config = None, {}
-        for choices, config in of_clips:  # noqa: B007 (the last is used)
-            given = {name: value for name, value in choices.given.items() if name not in CALIBRATION}
-            shared = (
-                given if shared is None else {name: shared[name] for name in shared if given.get(name) == shared[name]}
-            )
-            if not shared:
-                break
+        clips = iter(of_clips)
+        first, config = next(clips, (Choices(), {}))
+        shared = {name: value for name, value in first.given.items() if name not in CALIBRATION}
+        while shared and (other := next(clips, None)):
+            shared = {name: value for name, value in shared.items() if other[0].given.get(name) == value}
         return cls({"": shared} if shared else {}, config)
 
     def write(self, folder: Path) -> None:
@@ -64,7 +61,7 @@ class FolderChoices:
 
     def with_given(self, folder: str, given: Values, reset: bool, config: Values) -> "FolderChoices":
         """The new values replace those of the same names in the folders below it too."""
-        by_folder = {folder: {}} | self.given
+        by_folder: dict[str, Values] = {folder: {}} | self.given
         for inner in filter(lambda inner: inner.startswith(folder), by_folder):
             by_folder[inner] = given if reset else by_folder[inner] | given
         return FolderChoices({inner: values for inner, values in by_folder.items() if values}, config)
