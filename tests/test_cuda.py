@@ -19,7 +19,7 @@ from gpuface.core.release import DEMO_CLIP, MODEL
 from gpuface.engine.doctor import check_gpu
 from gpuface.engine.selfcheck import bundled_faces, checked_runner, compare
 from gpuface.face.exemplars import words
-from gpuface.face.stage import FaceStage
+from gpuface.face.stage import FaceStage, Runner
 from gpuface.kernels.batching import Batcher, CaptureError, Replayer
 from gpuface.store.tables import to_columns
 
@@ -72,6 +72,12 @@ def test_a_gpu_that_gives_wrong_words_is_refused_by_cuda_and_passed_over_by_auto
     monkeypatch.setattr("gpuface.engine.selfcheck.resolve_devices", lambda name: [str(GPU)])
     assert Analyzer().device.type == "cpu"
     assert "cuda:7 cannot be used" in caplog.text
+
+
+def test_the_papers_many_hypotheses_get_smaller_batches(monkeypatch):
+    with PretendGpu().install(monkeypatch):
+        sizes = [Runner(load_model(MODEL), load_config(name).face, GPU).batcher.size for name in ("default", "paper")]
+    assert sizes == [1024, 256]
 
 
 def test_a_failed_capture_is_told_from_a_function_that_fails(gpu):

@@ -49,9 +49,9 @@ class ActivityWatcher:
     def in_stills(self, pictures: np.ndarray) -> Columns:
         """Each activity's probability (N,) in pictures (N, SIDE, SIDE) from `upper_body`; NaN for a black one."""
         embeddings = self._embed(pictures, np.arange(len(pictures)), len(pictures))
-        shown = embeddings.any(1)
+        shown = np.flatnonzero(embeddings.any(1))
         scores = log_odds(embeddings[shown], self._settings, self.model_hash)
-        return {name: _spread(probability_of(odds), shown, len(shown)) for name, odds in scores.items()}
+        return {name: _spread(probability_of(odds), shown, len(pictures)) for name, odds in scores.items()}
 
     def _embed(self, pictures: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
         """Puts each picture's embedding in its row of an int8 matrix (count, D). Black pictures are left out."""

@@ -42,7 +42,7 @@ from gpuface.video import open_video
 CONFIDENCES = ("landmark_confidence", "pose_confidence", "gaze_confidence", *ANGLE_CONFIDENCES, *GAP_CONFIDENCES)
 USUAL_SHARE = 0.8  # of each column. Rounding can tip a visual word, which moves that face's values a little
 MAX_UNANSWERED_SHARE = 0.01  # of a column, empty on one side only, as a value can lie at a threshold
-MIN_COSINE = 0.998  # of two embeddings of one picture. Those of different pictures of one driver reach 0.99
+MIN_COSINE = 0.998  # of two embeddings of one picture. Half precision alone leaves 0.9999
 FACES, PICTURES = 8, 2
 
 

@@ -31,7 +31,7 @@ from gpuface.face.steps import (
 )
 from gpuface.kernels.batching import Batcher, Replayer, staged
 
-DENSE_GPU_BATCH = 512  # with a descriptor at every cell, as in `paper`, the usual batch would take 7 GB
+MAX_GPU_HYPOTHESES = 1 << 20  # in a batch. They take about 2 GB; a usual batch of `paper` would take over 7
 
 
 class FaceModel(nn.Module):
@@ -63,8 +63,9 @@ class Runner:
         self.device = device
         self.arithmetic = "float32"
         self.model = FaceModel(model, settings).to(device)
-        is_dense = device.type == "cuda" and settings.descriptor_every == 1
-        self.batcher = Batcher(device, settings.batch_size or (DENSE_GPU_BATCH if is_dense else 0))
+        self.batcher = Batcher(device, settings.batch_size)
+        if device.type == "cuda" and not settings.batch_size:
+            self.batcher.size = min(self.batcher.size, MAX_GPU_HYPOTHESES // settings.hypotheses)
         for module in self.model.modules():
             if isinstance(module, Vocabulary):
                 module.faiss_on_gpu = faiss

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 # Libraries plan their kernels and memory anew for each size of batch, so batches are filled up to one of a few.
-# The last is the usual one: on a CPU it stays in the cache, and on a GPU it takes about 3 GB for the default config.
+# The last is the usual one: on a CPU it stays in the cache, and on a GPU it takes up to about 3 GB.
 SIZES = {"cpu": (2, 8, 16, 32, 48, 64, 96, 128, 160, 192, 224, 256), "cuda": (16, 64, 256, 512, 1024)}
 # FAISS, cuBLAS and cuDNN each have their own words for it.
 _OUT_OF_MEMORY = re.compile(r"out of memory|alloc[ _]fail|allocation_failed|failed to cudamalloc", re.IGNORECASE)

@@ -1,7 +1,8 @@
 """Networks in 8-bit integers on x86 processors, through the oneDNN inside torch: two to five times as fast.
 
-The model file holds the range of each layer's inputs, and weights are rounded as it loads. Features stay in 8 bits
-from one layer to the next. The ranges are fixed, so no face's result depends on the others in its batch.
+For gpuface's own networks, the model file holds the range of each layer's inputs, and weights are rounded as it loads.
+Features stay in 8 bits from one layer to the next. A transformer's ranges are found token by token. Either way, no
+result depends on the others in its batch.
 """
 
 import logging
@@ -60,7 +61,7 @@ def _check_operators() -> None:
         layer.weight[:] = MAX_WEIGHT - torch.arange(layer.weight.shape[1]) * torch.tensor([[1], [7]])
         layer.bias[:] = 100
         features = torch.arange(float(math.prod(shape))).view(shape)
-        if not torch.allclose(EightBitLayers([layer], [Scale(1, 0)])(features), layer(features), atol=1):
+        if not torch.allclose(EightBitLayers([layer], [Scale(1.0, 0)])(features), layer(features), atol=1):
             raise ArithmeticError
 
 
