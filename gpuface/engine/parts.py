@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from random import Random
 
 import numpy as np
 
@@ -19,6 +20,7 @@ MARGIN_S = 1.0  # of overlap on each side of a window
 BURSTS = 60
 BURST_S = 0.5
 MIN_BURST_EVERY_S = 5.0
+MAX_LEAD_IN_S = 10.0  # decoded before a burst, from the key frame on
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,13 @@ def plan_spans(spans: Sequence[Sequence[float]], duration_s: float) -> list[Part
 
 
 def burst_in(slot: Part, video: Video) -> Part:
-    """A burst near the slot's middle. It starts at a key frame if it can, so that nothing else is decoded."""
-    start_s = max(video.key_frame_before((slot.start_s + slot.stop_s) / 2), slot.start_s)
+    """Picks a burst at a random but repeatable time in the slot.
+
+    Key frames would be cheaper, but are no fair sample, as encoders put them where the picture changes.
+    """
+    time_s = Random(slot.start_s).uniform(slot.start_s, max(slot.stop_s - BURST_S, slot.start_s))
+    key_s = min(video.key_frame_before(time_s), time_s)
+    start_s = max(key_s + (time_s - key_s) % MAX_LEAD_IN_S, slot.start_s)
     return Part(start_s, min(start_s + BURST_S, slot.stop_s), calibration_only=True)
 
 
