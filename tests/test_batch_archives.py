@@ -179,7 +179,7 @@ def test_epochs_are_analysed_with_margins_and_later_runs_add_to_them(trip, out, 
     assert "1 of its rows name none of the clips, such as 'gone.mp4'" in caplog.text
     np.testing.assert_allclose(seen_times(out), np.arange(970, 1180) / 10, atol=1e-3)
     ((flags, video_s, frames),) = summary(out, "flags", "video_s", "frames").values()
-    assert "epochs_only" in flags and float(video_s) == pytest.approx(21) and 400 < int(frames) < 550
+    assert "epochs_only" in flags and float(video_s) == pytest.approx(21) and 700 < int(frames) < 850
 
     steps = notes(trip)
     assert run_inline(trip, out, epochs=write_epochs(trip, "a.mp4,101,102")).skipped == 1
@@ -221,4 +221,4 @@ def test_planned_parts_hold_every_span_and_never_overlap(edges, duration_s):
     wanted = [span for span in spans if span[0] < duration_s]
     assert [(part.start_s, part.stop_s) for part in parts if not part.calibration_only] == wanted
     assert (np.diff([time_s for part in parts for time_s in (part.start_s, part.stop_s)]) >= 0).all()
-    assert 0 < len(parts) <= 60 + 2 * len(spans)
+    assert 0 < len(parts) <= 30 + 2 * len(spans)

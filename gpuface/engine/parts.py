@@ -17,8 +17,8 @@ from gpuface.video import Video, VideoInfo, window_seconds
 MARGIN_S = 1.0  # of overlap on each side of a window
 
 # Outside the spans, short bursts of frames tell what is usual for the driver.
-BURSTS = 60
-BURST_S = 0.5
+BURSTS = 30
+BURST_S = 2.0
 MIN_BURST_EVERY_S = 5.0
 MAX_LEAD_IN_S = 10.0  # decoded before a burst, from the key frame on
 
