@@ -41,6 +41,7 @@ class Catalogue:
     def __init__(self, folder: Path, all_paths: Container[str]) -> None:
         self._folder, self._all_paths = folder, all_paths
         self.index = Index(folder, to_update=True)
+        self.index.count()  # which builds it, so that a folder that cannot be read stops the run here
         self.touched: set[str] = set()  # the names whose rows in the summary may have changed
         self.moved = 0
         self.set_aside_from: dict[str, list[str]] = defaultdict(list)  # by their video's path

@@ -88,7 +88,7 @@ class ResultFolder:
 
     def summary_rows(self) -> Iterator[Sequence[Any]]:
         """The header and rows of summary.csv, made from the clips as they are now."""
-        return Index(self.path).rebuilt().rows()
+        return Index(self.path, afresh=True).rows()
 
     def flags(self, clip: StoredClip) -> str:
         """The clip's flags, as in summary.csv."""

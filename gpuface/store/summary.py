@@ -59,10 +59,10 @@ KEYS = ("name", "source", "loose_name", "name_backwards", "source_backwards", "n
 class Index:
     """A command that changes clips makes one `to_update` before it begins, and calls `write_summary` when it ends."""
 
-    def __init__(self, folder: Path, to_update: bool = False) -> None:
+    def __init__(self, folder: Path, to_update: bool = False, afresh: bool = False) -> None:
         self._folder = folder
         self._summary_at_start = self._summary_stamp()
-        self._db = self._open_kept()
+        self._db = None if afresh else self._open_kept()
         if self._db and to_update:
             with closing(self._db) as kept:
                 kept.backup(private := sqlite3.connect("", check_same_thread=False))
@@ -105,15 +105,11 @@ class Index:
                 measures = [by_name.get(name, "") for name in names]
             yield (*first, flags, *(measures if as_text else map(_number, measures)), *last)
 
-    def rebuilt(self) -> "Index":
-        self._build()
-        return self
-
     def update(self, names: Iterable[str]) -> None:
         """Read these clips' files again."""
         for name in names:
-            self._query("DELETE FROM clips WHERE name = ?", os.fsencode(name))
-            self._add([name])
+            deleted = self._query("DELETE FROM clips WHERE name = ?", os.fsencode(name))
+            self._add(deleted.connection, [name])
 
     def write_summary(self, touched: Collection[str] | None = None) -> None:
         """Write summary.csv, reading again the clips that were `touched`, or else all."""
@@ -167,17 +163,18 @@ class Index:
         return (self._db or self._build()).execute(query, values)
 
     def _build(self) -> sqlite3.Connection:
-        self._db = db = sqlite3.connect("", check_same_thread=False)  # a temporary file, once it outgrows the memory
+        db = sqlite3.connect("", check_same_thread=False)  # a temporary file, once it outgrows the memory
         db.execute(f"CREATE TABLE clips ({', '.join(Entry._fields)})")
         db.execute("CREATE TABLE measure_names (hash PRIMARY KEY, names)")
         vars(self).pop("_choices", None)
-        self._add(names_in(self._folder))
+        self._add(db, names_in(self._folder))
         for number, key in enumerate((*KEYS, "position", "measure_names, position", "folder_settings")):
             db.execute(f"CREATE INDEX key_{number} ON clips ({key})")
         db.commit()
+        self._db = db
         return db
 
-    def _add(self, names: Iterable[str]) -> None:
+    def _add(self, db: sqlite3.Connection, names: Iterable[str]) -> None:
         choices = self._choices
 
         def read(name: str) -> list[tuple[Entry, str]]:
@@ -185,8 +182,8 @@ class Index:
 
         for entries in on_all_cores(read, names, per_task=250):
             for entry, measure_names in entries:
-                self._query(f"INSERT INTO clips VALUES ({', '.join('?' * len(entry))})", *entry)
-                self._query("INSERT OR IGNORE INTO measure_names VALUES (?, ?)", entry.measure_names, measure_names)
+                db.execute(f"INSERT INTO clips VALUES ({', '.join('?' * len(entry))})", entry)
+                db.execute("INSERT OR IGNORE INTO measure_names VALUES (?, ?)", (entry.measure_names, measure_names))
         vars(self).pop("_usual_settings", None)
 
     def _open_kept(self) -> sqlite3.Connection | None:
