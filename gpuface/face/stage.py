@@ -15,7 +15,7 @@ from gpuface.core.types import Faces, Heads, Parts
 from gpuface.face.exemplars.words import Vocabulary
 from gpuface.face.fitting import FaceFitter
 from gpuface.face.gaps import GapMeter
-from gpuface.face.networks.refine import Fit
+from gpuface.face.shape import Fit
 from gpuface.face.steps import (
     MAX_REQUEST_BYTES,
     Fitted,
