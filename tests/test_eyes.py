@@ -181,13 +181,13 @@ def test_portraits_with_no_labels_or_equal_ones_keep_them(label):
     torch.testing.assert_close(taught, labels, equal_nan=True)
 
 
-@pytest.mark.parametrize(("transmission", "is_hidden"), [(0.85, False), (0.4, False), (0.1, True)])
+@pytest.mark.parametrize(("transmission", "is_hidden"), [(0.85, False), (0.4, False), (0.15, True)])
 def test_dark_lenses_hide_the_eyes_and_tinted_ones_do_not(analyzer, scene, transmission, is_hidden):
     pictures, boxes = rendered(scene, Moment(), Moment(blink=1))
     points = landmarks(analyzer.faces(pictures[:1], boxes[:1]).to_pandas())[0]
     found = analyzer.faces([in_glasses(picture, points, transmission) for picture in pictures], boxes).to_pandas()
     assert (found[:1][EYE_GAPS + GAZE].isna() == is_hidden).all(axis=None)
-    assert (np.sign(found[SHUT]).fillna(0) == (0 if is_hidden else [[-1, -1], [1, 1]])).all(axis=None)
+    assert (np.sign(found[SHUT].fillna(0).to_numpy()) == (0 if is_hidden else np.array([[-1], [1]]))).all(axis=None)
 
 
 def test_behind_a_rim_that_crosses_them_only_open_eyes_are_plainly_open(analyzer, scene):

@@ -37,7 +37,7 @@ DIM, BRIGHT = 65.0, 85.0  # mean gray levels of the darker eye's patch
 DIM_LOGITS = -2.6  # in dim light a squint is a dark line too, so a plainly shut eye needs more evidence
 STEEPNESS = 1.5  # how fast a gap falls to 0 around even odds
 MIN_GAP_ERRORS = 1.5  # a smaller gap than so many expected errors is not measured: only a shut eye has it
-DARK_LENSES, DARK_LOGITS = 2.3, 2.5  # how many times as dark as the face, and what that adds to the odds of hiding
+CLEAR_LENSES, DARK_LOGITS = 2.0, 4.2  # beyond this darkness, each doubling adds so much to the odds of a hidden eye
 MAX_GAP_ERROR = 0.03  # expected, in interocular distances: beyond it an eye is too dark or blurred to answer
 LENS_GAIN = 0.25  # most glasses are for short sight, and behind them an eye turns less than its line of sight does
 GOOD_GAZE = math.radians(10)
@@ -132,12 +132,11 @@ def eye_patches(frames: Tensor, index: Tensor, fit: Fit) -> Tensor:
     return warp(frames, index, placements, HEIGHT, WIDTH).unflatten(0, (-1, 2))
 
 
-def hidden_log_odds(patches: Tensor, reading: EyeReading) -> Tensor:
-    """Returns the reader's own (B, 2), raised for glasses behind which the eyes are far darker than the face."""
+def lens_darkness(patches: Tensor, reading: EyeReading) -> Tensor:
+    """Returns (B, 1): how many times as bright as the eye a patch's brightest row is, or 1 without glasses."""
     eye = patches[..., EYE_ROWS, EYE_COLUMNS].mean((2, 3))
     brightest_row = patches.mean(3).amax(2)
-    is_dark = ((brightest_row + 10) / (eye + 10)).mean(1) > DARK_LENSES
-    return reading.hidden_logit + DARK_LOGITS * (is_dark & (reading.glasses_logit > 0))[:, None]
+    return ((brightest_row + 10) / (eye + 10)).mean(1).where(reading.glasses_logit > 0, 1)[:, None]
 
 
 def head_direction(fit: Fit) -> Tensor:
@@ -178,7 +177,8 @@ class EyeMeter(nn.Module):
     def read(self, patches: Tensor, facing: Tensor, tilt: Tensor, exemplar_gaps: Tensor, out_of_view: Tensor) -> Parts:
         reading = self.reader(patches, facing)
         glasses = reading.glasses_logit.sigmoid()
-        is_hidden = out_of_view | (hidden_log_odds(patches, reading) > 0)
+        dark_logits = DARK_LOGITS * (lens_darkness(patches, reading) / CLEAR_LENSES).log2().relu()
+        is_hidden = out_of_view | (reading.hidden_logit + dark_logits > 0)
         has_no_gap = is_hidden | (reading.gap_error > MAX_GAP_ERROR)
         dimness = ((BRIGHT - patches.mean((2, 3)).amin(1)) / (BRIGHT - DIM)).clamp(0, 1)
 

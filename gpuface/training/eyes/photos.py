@@ -17,7 +17,7 @@ from gpuface.face.networks.eyes import (
     direction_from_angles,
     eye_placements,
     head_direction,
-    hidden_log_odds,
+    lens_darkness,
     turned,
 )
 from gpuface.face.shape import Fit
@@ -35,6 +35,7 @@ MIN_OPEN_LABEL, MAX_SHUT_LABEL, MAX_DOWN_LABEL = 0.033, 0.05, 0.07
 
 
 AT_ONCE = 512
+DARK_LENSES, SUNGLASSES_LOGITS = 2.3, 2.5  # from this darkness, the odds of sunglasses are raised
 
 
 UNSURE_GLASSES = 0.3
@@ -160,7 +161,8 @@ def judge_eyewear(photos: EyePhotos, judge: EyeReader) -> Eyewear:
         patches = photos.take(rows).patches()
         reading = judge(patches, photos.facing[rows])
         glasses.append(reading.glasses_logit)
-        hidden.append(hidden_log_odds(patches, reading).mean(1))
+        is_dark = lens_darkness(patches, reading) > DARK_LENSES
+        hidden.append((reading.hidden_logit + SUNGLASSES_LOGITS * is_dark).mean(1))
     return Eyewear(decided(torch.cat(glasses), -2.5, 1), decided(torch.cat(hidden), -3, -0.5))
 
 
