@@ -25,7 +25,7 @@ from gpuface.video.container import open_stream
 
 TICK_S = Fraction(1, 90000)
 TIME_TOLERANCE_S = 0.005
-OVERLAY_CRF, EXCERPT_CRF = 25, 18  # an excerpt has no close-up, so its eyelids must survive compression
+OVERLAY_CRF, EXCERPT_CRF = 25, 21  # an excerpt has no close-up, so its eyelids must survive compression
 EXCERPT_HEIGHT = 720  # a view of twice this height is halved
 MAX_EVEN_RATIO = 1.25  # of the longest interval between frames to the shortest
 

@@ -19,7 +19,7 @@ from gpuface.review.page_folder import MAX_CLIPS, PageFolder
 from gpuface.store.clip import StoredClip
 from gpuface.store.folder import ResultFolder
 from gpuface.store.layout import Extra
-from gpuface.store.progress import on_all_cores, progress
+from gpuface.store.progress import on_all_cores
 
 TASK = "correcting"
 MAX_DOUBTFUL, MAX_DOUBTFUL_PER_CLIP = 1000, 50  # in the queue of all clips
@@ -73,9 +73,11 @@ class Site:
                 budget_s -= length_s
             if "url" not in row["picture"] or (fits and row["picture"]["note"]):
                 chosen.append(row)
-        for row in progress(chosen, "overlays"):
-            row["picture"] = self._drawn_picture(self.results.clip(row["name"]), row["id"])
-            self.write_overview()
+        pictures = on_all_cores(self._drawn_picture, chosen, "overlays", per_task=1)
+        for number, (row, picture) in enumerate(zip(chosen, pictures, strict=True), 1):
+            row["picture"] = picture
+            if number == len(chosen) or number % (1 + len(self.rows) // 100) == 0:  # a long list is dear to write
+                self.write_overview()
 
     def _row(self, clip: StoredClip) -> Json:
         """List a clip, and write its script unless the one there was made from the same results."""
@@ -134,16 +136,17 @@ class Site:
             return {"url": self.folder.url_of(clip.source), "note": NO_MARKS}
         return {"note": NOT_DRAWN}
 
-    def _drawn_picture(self, clip: StoredClip, clip_id: str) -> Json:
+    def _drawn_picture(self, row: Json) -> Json:
+        clip, handed_copy = self.results.clip(row["name"]), self.folder.video(row["id"])
         try:
             overlay = ensure_overlay(clip)
         except GpufaceError as error:
             log.warning("%s has no picture: %s", printable(clip.name), printable(f"{clip.source}: {error}"))
             return {"note": NOT_HANDED_OVER if self.handed_over else f"{clip.source}: {error}"}
         if self.handed_over:
-            with atomic_path(self.folder.video(clip_id)) as temporary:
+            with atomic_path(handed_copy) as temporary:
                 shutil.copyfile(overlay, temporary)
-        return {"url": self.folder.url_of(self.folder.video(clip_id) if self.handed_over else overlay)}
+        return {"url": self.folder.url_of(handed_copy if self.handed_over else overlay)}
 
 
 def write_review(
