@@ -174,7 +174,7 @@ def _without_rounded_copies(rows: list[Correction]) -> list[Correction]:
     def said(row: Correction) -> tuple[str, str]:
         return row.person, seal_of(replace(row, undoes_ms=None))
 
-    rounded = set()
+    rounded: set[tuple[tuple[str, str], int]] = set()
     for row in rows:
         if row.given_ms and row.given_ms % SECOND_MS:
             second_ms = row.given_ms - row.given_ms % SECOND_MS

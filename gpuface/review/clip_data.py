@@ -70,7 +70,7 @@ def items_of(findings: Findings, corrections: Sequence[Correction]) -> list[Json
     """A clip's items, from its `findings` without corrections. `review/page/items.js` lists their fields."""
     clock = FrameClock(findings.signals.timeline)
     subjects = {event: Subject(event.kind, clock.span(event.start_frame, event.end_frame)) for event in findings.events}
-    items = {subject: _event_item(subject, event) | {"found": True} for event, subject in subjects.items()}
+    items: dict[Subject, Json] = {one: _event_item(one, event) | {"found": True} for event, one in subjects.items()}
     for subject, reason, doubt in _doubtful_stretches(findings, clock):
         items[subject] = _item(subject) | {"found": True, "reason": reason, "doubt": doubt}
     for event, subject in subjects.items():

@@ -148,7 +148,8 @@ def _encode(path: Path, pictures: Iterable[TimedPicture], fps: float | None, crf
             if tick < 0:
                 stream.height, stream.width, _ = picture.shape
             tick = max(round(time_s / TICK_S), tick + 1)
-            frame = av.VideoFrame.from_ndarray(cv2.cvtColor(picture, cv2.COLOR_RGB2YUV_I420), "yuv420p")
+            planes: np.ndarray = cv2.cvtColor(picture, cv2.COLOR_RGB2YUV_I420)
+            frame = av.VideoFrame.from_ndarray(planes, "yuv420p")
             frame.pts, frame.time_base = tick, TICK_S
             container.mux(stream.encode(frame))
         container.mux(stream.encode())

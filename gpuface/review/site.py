@@ -82,7 +82,7 @@ class Site:
     def _row(self, clip: StoredClip) -> Json:
         """List a clip, and write its script unless the one there was made from the same results."""
         clip_id = short_hash(f"{clip.name} {clip.content_id}")
-        row = {"id": clip_id, "name": clip.name, "video": clip.content_id, "formerIds": clip.former_ids}
+        row: Json = {"id": clip_id, "name": clip.name, "video": clip.content_id, "formerIds": clip.former_ids}
         row |= {"status": clip.status, "reason": clip.reason, "viewable": False, "measures": {}}
         if not (clip.has_results and clip.frame_count):
             return row
