@@ -41,7 +41,7 @@ def read_weights(path: Path, what: str, max_bytes: int) -> tuple[Arrays, dict[st
 
 
 def write_weights(path: Path, arrays: Arrays, key: str, value: str) -> None:
-    """With one item of metadata, as safetensors writes several in no fixed order and the bytes would then vary."""
+    """Writes just one item of metadata, as safetensors puts several in no fixed order and the bytes would vary."""
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     with atomic_path(path) as temporary:
         temporary.write_bytes(save(contiguous, {key: value}))
@@ -54,7 +54,7 @@ class Model:
 
     @property
     def exemplars(self) -> "Tensor":
-        """(E, 68, 3) shapes in interocular distances."""
+        """The 3D shapes (E, 68, 3), in interocular distances."""
         return self.tensors["exemplars"]
 
     def part(self, name: str) -> dict[str, "Tensor"]:

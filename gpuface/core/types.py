@@ -69,20 +69,20 @@ class Heads(Rows):
         return np.isfinite(self.size)
 
     def distance_to(self, other: "Heads") -> np.ndarray:
-        """In head sizes, row by row. A difference in size counts too, as it is one in depth."""
+        """Measures in head sizes, row by row. A difference in size counts too, as it is one in depth."""
         shift = np.linalg.norm(self.centre - other.centre, axis=-1) / np.sqrt(self.size * other.size)
         return np.hypot(shift, DEPTH_WEIGHT * np.log(self.size / other.size))
 
     def distance_to_nearest(self, others: "Heads") -> np.ndarray:
-        """(N,); infinite if there are no others."""
+        """Returns each head's distance (N,) to the nearest of the others, or infinity if there are none."""
         return self[:, None].distance_to(others).min(1, initial=np.inf)
 
     def median(self) -> Self:
-        """One row."""
+        """Returns the median head, as one row."""
         return self.map(lambda array: np.median(array, 0, keepdims=True))
 
     def scaled(self, factor: float) -> Self:
-        """In a picture that is `factor` times as large."""
+        """Returns the same heads in a picture that is `factor` times as large."""
         return type(self)((self.centre + 0.5) * factor - 0.5, self.size * factor)
 
 
@@ -132,7 +132,7 @@ class Faces(Rows):
 
     @property
     def facing_right(self) -> np.ndarray:
-        """(N,) from -1 for a profile toward the picture's left to 1 for one toward its right."""
+        """Runs (N,) from -1 for a profile toward the picture's left to 1 for one toward its right."""
         return -self.rotation[:, 0, 2]
 
 

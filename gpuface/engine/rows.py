@@ -51,7 +51,7 @@ def close_up_view(survey: Survey) -> View | None:
 
 
 def read_parts(stage: FaceStage, window: Window, faces: Faces, view: View, close_up: View | None) -> Parts:
-    """For the faces of a window's core. One that has left the close-up is read in the view."""
+    """Reads the faces of a window's core. One that has left the close-up is read in the view."""
     parts = Parts.unknown(len(faces))
     is_close = np.zeros(len(faces), bool)
     if close_up and window.close_up is not None:
@@ -69,7 +69,7 @@ def read_parts(stage: FaceStage, window: Window, faces: Faces, view: View, close
 
 
 def twice_as_large(faces: Faces, origin: np.ndarray | float) -> Faces:
-    """In a picture in which the old one's first pixel has its centre at `origin`."""
+    """Moves faces to a picture of twice the size, in which the old one's first pixel has its centre at `origin`."""
     return replace(
         faces,
         landmarks=2 * faces.landmarks + origin,
@@ -81,7 +81,7 @@ def twice_as_large(faces: Faces, origin: np.ndarray | float) -> Faces:
 def face_columns(
     faces: Faces, parts: Parts, to_frame: Callable[[np.ndarray], np.ndarray], step: float | np.ndarray
 ) -> Columns:
-    """For faces from pictures whose pixels are `step` of the frame's. `to_frame` takes points (68, N, 2)."""
+    """Names the values of faces whose pixels are `step` of the frame's. `to_frame` takes points (68, N, 2)."""
     x, y = to_frame(faces.landmarks.transpose(1, 0, 2)).T  # (N, 68) each
     return {
         **_named(LANDMARK_X, x),
@@ -127,5 +127,5 @@ def frame_columns(followed: Followed, parts: Parts, view: View, confirmed: bool)
 
 
 def _named(names: tuple[str, ...], values: np.ndarray) -> Columns:
-    """(N, len(names)) -> a float32 column for each name."""
+    """Splits values (N, len(names)) into a float32 column for each name."""
     return dict(zip(names, np.ascontiguousarray(values.T, np.float32), strict=True))

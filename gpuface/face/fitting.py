@@ -40,7 +40,7 @@ class DoubtSigns(NamedTuple):
         return 0 if self.uncertainty is None else 1 if self.consensus else 2 if self.first_pass else 3
 
     def signs(self) -> Tensor:
-        """(B, SIGNS), mostly logarithms; 0 where the step did not run."""
+        """Returns the signs of doubt (B, SIGNS). Most are logarithms, and 0 where their step did not run."""
         one = torch.ones_like(self.fit.interocular)
         own = paper = [0 * one] * 3
         if expected := self.uncertainty:

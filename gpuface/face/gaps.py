@@ -31,7 +31,7 @@ class GapMeter(nn.Module):
         self.mouth_reader = model.fill(GapReader(USUAL_MOUTH_GAP), "readers.mouth")
 
     def forward(self, frames: Tensor, index: Tensor, fit: Fit, limits: Tensor | None = None) -> Parts:
-        """From uint8 frames (T, H, W) and each face's frame (B,).
+        """Reads uint8 frames (T, H, W), given each face's frame (B,).
 
         `limits` (B, 2) are the x and y of the last pixel that is in view, if the frames reach beyond that.
         """

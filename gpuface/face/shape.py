@@ -18,7 +18,7 @@ class Fit(NamedTuple):
     interocular: Tensor  # (B,)
 
     def moved(self, placement: Tensor) -> "Fit":
-        """From a crop's coordinates to the frame's."""
+        """Takes the fit from a crop's coordinates to the frame's."""
         step = placement[:, :, 0].norm(dim=1)
         along_x, along_y = (placement[:, :, :2] / step[:, None, None]).split(1, 2)  # (B, 2, 1) each
         x_row, y_row, z_row = self.rotation.split(1, 1)
@@ -41,7 +41,7 @@ class Fit(NamedTuple):
 
 
 def part_placements(fit: Fit) -> Tensor:
-    """(B, 3, 2, 3) for right eye, left eye and mouth. The left eye is mirrored to look like a right one."""
+    """Places a patch (B, 3, 2, 3) on the right eye, the left eye, which is mirrored, and the mouth."""
     eye_step = fit.interocular / EYE_INTEROCULAR
     mouth_step = fit.interocular / MOUTH_INTEROCULAR
     steps = torch.stack([eye_step, eye_step, mouth_step], 1)

@@ -75,7 +75,7 @@ def _misplaced(scenes: Scenes, shift: float, change: float) -> tuple[Tensor, Ten
 
 
 def _signs_and_errors(evidence: DoubtSigns, scenes: Scenes) -> Tensor:
-    """(B, SIGNS + 2): the signs of doubt, then the errors in pose and in the landmarks inside the jaw."""
+    """Returns the signs of doubt, the pose error and the inner landmarks' error, as columns (B, SIGNS + 2)."""
     pose_error = degrees_between(evidence.fit.rotation, scenes.rotation)
     distances = (evidence.fit.landmarks - scenes.landmarks).norm(dim=-1)
     landmark_error = distances[:, 17:].mean(1) / scenes.interocular
@@ -83,7 +83,7 @@ def _signs_and_errors(evidence: DoubtSigns, scenes: Scenes) -> Tensor:
 
 
 def _regress(signs: Tensor, pose_error: Tensor, landmark_error: Tensor) -> Tensor:
-    """(SIGNS, 3): a gamma regression for the error, which makes it a mean, and logistic ones for the confidences."""
+    """Fits weights (SIGNS, 3): a gamma regression for the mean error, and logistic ones for the confidences."""
     is_good = torch.cat([pose_error <= GOOD_POSE_DEG, landmark_error <= GOOD_LANDMARKS], 1).float()
     weights = torch.zeros(SIGNS, 3, requires_grad=True)
     optimiser = torch.optim.LBFGS([weights], max_iter=200, line_search_fn="strong_wolfe")

@@ -58,7 +58,7 @@ def face_id(name: object) -> str:
 
 
 def gaze_in_table(table: pa.Table) -> np.ndarray:
-    """(N, 2) degrees; NaN where there is no label to trust."""
+    """Returns yaw and pitch (N, 2) in degrees, with NaN where there is no label to trust."""
     if not any(name in table.column_names for name in GAZE_COLUMNS):
         return np.full((len(table), 2), np.nan, np.float32)
     gaze = np.stack([table[name].to_numpy() for name in GAZE_COLUMNS], 1).astype(np.float32)
@@ -151,7 +151,7 @@ class Corpus:
         )
 
     def checksum(self) -> str:
-        """Of all that training reads."""
+        """Hashes all that training reads."""
         digest = hashlib.sha256()
         labels = (self.landmarks, self.interocular, self.angles, self.gaps, self.fine, self.person)
         eyes = (
@@ -176,7 +176,7 @@ class _Face(NamedTuple):
 
 
 def load_corpus(*folders: Path, exemplars: torch.Tensor | None = None) -> Corpus:
-    """Each folder's tables, the pictures with .pts files anywhere below it, and the photos in its `backgrounds`.
+    """Reads each folder's tables, its pictures with .pts files at any depth, and the photos in its `backgrounds`.
 
     The pose of a .pts face is that of the 3D `exemplars` (E, 68, 3) that fit it best: by default the shipped model's.
     """

@@ -52,7 +52,7 @@ _SPAN = 2 * REACH + 1
 
 
 def build_exemplars(corpus: Corpus, ict_path: Path | None = None, count: int = 800, seed: int = 0) -> np.ndarray:
-    """(count, 68, 3) float32 shapes at the corpus's zero pose, centred, in interocular distances.
+    """Builds centred float32 shapes (count, 68, 3) at the corpus's zero pose, in interocular distances.
 
     Up to half come from people whom the corpus shows from several sides, the rest from ICT-FaceKit (the bundled
     copy if `ict_path` is None). Each kind keeps its variation but is moved onto the corpus's own mean shape, as
@@ -78,7 +78,7 @@ def build_exemplars(corpus: Corpus, ict_path: Path | None = None, count: int = 8
 
 
 def normalised(shapes: np.ndarray) -> np.ndarray:
-    """(..., 68, 3) centred, with the eye centres one unit apart."""
+    """Centres shapes (..., 68, 3), and scales them so that the eye centres are one unit apart."""
     eyes = np.linalg.norm(shapes[..., 36:42, :].mean(-2) - shapes[..., 42:48, :].mean(-2), axis=-1)
     return (shapes - shapes.mean(-2, keepdims=True)) / eyes[..., None, None]
 
@@ -96,7 +96,7 @@ def mean_shape(points: np.ndarray, rotations: np.ndarray, prior: np.ndarray) -> 
 
 
 def visible(shape: np.ndarray, rotations: np.ndarray) -> np.ndarray:
-    """(N, 68) bool: the landmarks on the near side of a head, taken as a cylinder, under `rotations` (N, 3, 3)."""
+    """Marks the landmarks (N, 68) on the near side of a head, taken as a cylinder, under `rotations` (N, 3, 3)."""
     normals = (shape - [0, 0, shape[:, 2].max()]) * [1, 0, 1]
     normals /= np.linalg.norm(normals, axis=1, keepdims=True)
     return -rotations[:, 2] @ normals.T > np.cos(np.radians(HIDDEN_BEYOND_DEG))
@@ -161,7 +161,7 @@ def fill_and_denoise(shapes: np.ndarray, start: np.ndarray, rounds: int = 30) ->
 
 
 def ict_shapes(head: Head, neutral: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-    """(count, 68, 3) random identities and expressions, applied to the `neutral` (68, 3) face."""
+    """Gives the `neutral` face (68, 3) random identities and expressions. Returns (count, 68, 3)."""
     millimetres = np.linalg.norm(head.landmarks[36:42].mean(0) - head.landmarks[42:48].mean(0))
     identities = np.tensordot(random.standard_normal((count, len(head.identities))), head.identities, 1)
     # Labelled poses are measured against the mean face, so an identity must not carry a tilt of its own.

@@ -69,7 +69,7 @@ MOUTH_SCENES = SceneMix(
 
 
 def misplaced_patches(scenes: Scenes, parts: slice, error: float) -> Tensor:
-    """(B, parts, 32, 32), off by `error` times as much as the cascade's are."""
+    """Cuts patches (B, parts, 32, 32) that are off by `error` times as much as the cascade's are."""
     count = len(scenes.pictures)
     exact = part_placements(Fit(scenes.landmarks, scenes.rotation, scenes.interocular))[:, parts].flatten(0, 1)
     noise = error * torch.randn(len(exact), 4) * torch.empty(len(exact), 1).uniform_(0.4, 1.6)
@@ -124,7 +124,7 @@ def _labelled_patches(scenes: Scenes, parts: slice, error: float) -> tuple[Tenso
 
 
 def _harm(nearest: Tensor, gaps: Tensor, truth: Tensor) -> Tensor:
-    """(E,): how much worse than guessing each exemplar answered the probes (P,) that had it among their nearest (P, k).
+    """Returns how much worse than a guess each exemplar (E,) answered the probes that had it among their nearest.
 
     Searched over offsets, some exemplars match a brow or a nostril better than any matches the eye or the mouth.
     """
@@ -147,7 +147,7 @@ def train_mouth_reader(corpus: Corpus, run: TrainingRun) -> GapReader:
 
 
 def _with_mouth_in_view(corpus: Corpus) -> Corpus:
-    """In a turned face, the gap comes from the coarse landmarks."""
+    """Keeps the faces whose mouth shows. A turned face's gap comes from its coarse landmarks."""
     corpus = corpus.subset(np.flatnonzero(np.abs(corpus.angles[:, 0]) < MAX_YAW))
     from_landmarks = landmark_gaps(torch.from_numpy(corpus.landmarks))[:, 2].numpy() / corpus.interocular
     gaps = corpus.gaps.copy()

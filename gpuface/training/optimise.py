@@ -32,7 +32,7 @@ class TrainingRun:
 
 
 def initialise(network: nn.Module, name: str, run: TrainingRun) -> None:
-    """Also seeds torch, so that each network's training is independent of those before it."""
+    """Sets the first weights, and seeds torch so that each network's training is independent of earlier ones."""
     torch.manual_seed(run.seed)
     for layer in network.modules():
         if isinstance(layer, Linear):

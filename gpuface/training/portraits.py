@@ -47,7 +47,7 @@ class Portrait(NamedTuple):
 
     @property
     def axes(self) -> np.ndarray:
-        """(2, 3): takes an offset on the head, in interocular distances, to pixels."""
+        """The matrix (2, 3) that takes an offset on the head, in interocular distances, to pixels."""
         return self.rotation[:2] * self.interocular
 
     @property
@@ -205,7 +205,7 @@ def _average_head() -> tuple[np.ndarray, np.ndarray]:
 
 
 def _rows_and_columns(picture: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(H, 1) and (W,)."""
+    """Returns the row numbers (H, 1) and the column numbers (W,)."""
     height, width = picture.shape
     return np.arange(height)[:, None], np.arange(width)
 
@@ -238,7 +238,7 @@ def degrade(picture: np.ndarray, interocular: float, harsh: bool, rng: np.random
 
 
 def infrared_lamp(face: Portrait, rng: np.random.Generator) -> np.ndarray:
-    """As under a camera's own infrared lamp: pale, waxy skin, and darkness around it."""
+    """Lights a face as a camera's own infrared lamp does: pale, waxy skin, and darkness around it."""
     picture, interocular, size = face.picture, face.interocular, len(face.picture)
     knee = rng.uniform(0.5, 2) * (face.skin + 10) / 255  # the camera flattens all that is brighter
     light = cv2.LUT(picture, np.tanh(_LEVELS / np.float32(knee)))
@@ -252,7 +252,7 @@ def infrared_lamp(face: Portrait, rng: np.random.Generator) -> np.ndarray:
 
 
 def _side_light(size: int, interocular: float, strength: float, rng: np.random.Generator) -> np.ndarray:
-    """(size, size): the share of the light that is left, with the edge of a shadow somewhere across the face."""
+    """Returns the share of the light that is left (size, size), with a shadow's edge somewhere across the face."""
     direction = rng.uniform(0, 2 * np.pi)
     steps = (_LIGHT_GRID - 0.5) * size / interocular
     along = steps * np.cos(direction) + steps[:, None] * np.sin(direction)
@@ -273,7 +273,7 @@ def _blurred(light: np.ndarray, zoom: float, strength: float, rng: np.random.Gen
 
 
 def _exposed(light: np.ndarray, harsh: bool, strength: float, rng: np.random.Generator) -> np.ndarray:
-    """From light in 0-1 to noisy uint8."""
+    """Turns light from 0 to 1 into a noisy uint8 picture."""
     if not harsh:
         gain = rng.uniform(0.5, 1.3)
     elif rng.random() < 0.75:

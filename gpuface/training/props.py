@@ -141,7 +141,7 @@ def _draw_hand(
     texture: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Anything from a fist to a spread hand, with its knuckles at `at` and its fingers towards -y."""
+    """Draws anything from a fist to a spread hand, with its knuckles at `at` and its fingers towards -y."""
     unit_px = np.hypot(*to_pixels[0])
     tone = min(skin * rng.uniform(0.7, 1.7), 245)  # a hand is nearer to the camera's lamp
     slit = tone * rng.uniform(0.15, 0.9)  # the dark line between two fingers is easily taken for shut lips or lids
@@ -184,7 +184,7 @@ def draw_neck(
 
 
 def draw_cigarette(picture: np.ndarray, lips: np.ndarray, interocular: float, rng: np.random.Generator) -> None:
-    """Or a straw, from the point `lips`. It is too thin to hide the mouth."""
+    """Draws a cigarette or a straw from the point `lips`. It is too thin to hide the mouth."""
     tip = lips + turn(rng.normal(0, 1.1)) @ (0, rng.uniform(0.3, 1.2) * interocular)
     stroke(picture, np.stack([lips, tip]), 0.1 * interocular, rng.uniform(150, 255))
     if rng.random() < 0.4:  # an ember is very bright in infrared
@@ -206,7 +206,7 @@ def cut_by_edge(picture: np.ndarray, centre: np.ndarray, interocular: float, rng
 def draw_face_mask(
     picture: np.ndarray, landmarks: np.ndarray, axes: np.ndarray, texture: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """Worn over the nose, under it, or pulled down to the chin. Returns its mask."""
+    """Draws a face mask over the nose, under it, or pulled down to the chin. Returns where it lies."""
     interocular = np.linalg.norm(axes[0])
     chin = landmarks[_CHIN] + axes @ (0, rng.uniform(0.02, 0.25), 0)
     bulge = axes @ (0, 0, -rng.uniform(0.05, 0.25))

@@ -21,7 +21,7 @@ _FITTED = [7, 8, 9, *range(17, 68)]
 
 
 def read_pts(path: Path) -> np.ndarray:
-    """(68, 2) pixels, counted from 0; the file counts from 1."""
+    """Reads the points (68, 2) in pixels counted from 0. The file counts from 1."""
     points: list[list[float]] = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
         text = line.partition("#")[0].strip().strip("{};,").strip()
@@ -72,7 +72,7 @@ def fit_face(points: np.ndarray, exemplars: torch.Tensor, path: Path) -> tuple[n
 
 
 def trusted_gaps(landmarks: np.ndarray, interocular: float, yaw: float) -> np.ndarray:
-    """(3,) in interocular distances; NaN for an eye or mouth that is turned too far away."""
+    """Returns the gaps (3,) in interocular distances, with NaN for a part that is turned too far away."""
     gaps = landmark_gaps(torch.from_numpy(landmarks)).numpy() / interocular
     return np.where([-55 < yaw < 35, -35 < yaw < 55, abs(yaw) < 55], gaps, np.nan)
 

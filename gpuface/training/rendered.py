@@ -62,7 +62,7 @@ class _Camera(NamedTuple):
     distance: float
 
     def pixels(self, points: np.ndarray, zoom: int = 1) -> np.ndarray:
-        """(N, 3) -> x, y and depth in a picture `zoom` times the stored size."""
+        """Takes points (N, 3) to x, y and depth in a picture `zoom` times the stored size."""
         offsets = points - self.target
         nearness = self.distance / (self.distance + offsets[:, 2:].clip(min=-self.distance / 2))
         stored = offsets * nearness * STORED_INTEROCULAR + STORED_PX / 2
@@ -122,7 +122,7 @@ class Bust:
         return Portrait(picture, camera.pixels(landmarks)[:, :2], rotation, STORED_INTEROCULAR, gaps, face.row)
 
     def _from_neck(self, millimetres: np.ndarray, rotation: np.ndarray) -> np.ndarray:
-        """(N, 3) turned about the neck, in interocular distances."""
+        """Turns points (N, 3) about the neck, and gives them in interocular distances."""
         return (millimetres - NECK_MM) @ rotation.T / self.head.interocular
 
     def _fitted(self, face: Portrait) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -141,7 +141,7 @@ class Bust:
     def _shades(
         self, photo: np.ndarray, photo_rotation: np.ndarray, looks: _Looks, rng: np.random.Generator
     ) -> np.ndarray:
-        """(V,): the photo where it saw the face, and plain skin and hair elsewhere."""
+        """Shades each vertex (V,) by the photo where it saw the face, and as plain skin or hair elsewhere."""
         x, y, z = self.head.vertices.T
         shades = np.full(len(x), looks.skin * min(rng.uniform(0.7, 1.3), 1), np.float32)
 
@@ -165,7 +165,7 @@ class Bust:
         return shades
 
     def _light(self, points: np.ndarray, looks: _Looks, rng: np.random.Generator) -> np.ndarray:
-        """(V,) factors."""
+        """Returns how brightly a random lamp lights each vertex (V,), as a factor."""
         lamp = np.array([rng.normal(0, 0.5), rng.normal(-0.2, 0.5), -1], np.float32)
         lit = (vertex_normals(points, self.triangles) @ lamp / np.linalg.norm(lamp)).clip(0)
         return 1 + looks.contrast**2 * rng.uniform(0, 0.8) * (lit - 0.85)
@@ -223,7 +223,7 @@ def rendered_heads(corpus: Corpus, run: TrainingRun) -> RenderedHeads:
 
 
 def _render(corpus: Corpus, run: TrainingRun) -> list[Portrait]:
-    """Those that face away come first."""
+    """Renders the heads. Those that face away come first."""
     yaw, pitch, _ = np.abs(corpus.angles).T
     frontal = np.flatnonzero(corpus.fine & (yaw < MAX_PHOTO_YAW) & (pitch < MAX_PHOTO_PITCH))
     if not len(frontal):

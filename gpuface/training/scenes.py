@@ -75,7 +75,7 @@ class Scenes(NamedTuple):
 
     @property
     def can_be_judged(self) -> Tensor:
-        """(B,): false for a face with both eyes and the mouth drawn over, which is no lesson in telling faces."""
+        """False (B,) for a face with both eyes and the mouth drawn over, which is no lesson in telling faces."""
         return ~self.is_face | (self.covered.amin(1) < 0.7)
 
 
@@ -137,7 +137,7 @@ class SceneMaker:
         return self.rng.random() < share
 
     def _scene(self, row: int) -> tuple:
-        """One row of `Scenes`."""
+        """Makes one row of `Scenes`."""
         recipe, rng = self.recipe, self.rng
         is_rendered = bool(self.rendered) and self._chance(recipe.rendered)
         face = self.rendered[int(rng.integers(len(self.rendered)))] if is_rendered else self.portrait(row)
@@ -257,7 +257,7 @@ class SceneMaker:
 
 
 def _share_under(mask: np.ndarray, face: Portrait) -> np.ndarray:
-    """(3,): how much of each eye and the mouth lies under a mask."""
+    """Returns how much of each eye and the mouth (3,) lies under a mask."""
     x, y = face.landmarks.round().astype(int).clip(0, len(mask) - 1).T
     return _PART_WEIGHTS @ mask[y, x] / 255
 

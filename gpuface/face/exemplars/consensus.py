@@ -71,7 +71,7 @@ def candidates(maps: Tensor) -> Tensor:
 
 
 def values_at(maps: Tensor, points: Tensor) -> Tensor:
-    """Each landmark's map (B, 68, 29, 29) in the cell of each of its crop points (B, 68, N, 2) -> (B, 68, N)."""
+    """Looks up crop points (B, 68, N, 2) in each landmark's map (B, 68, 29, 29). Returns (B, 68, N)."""
     grid = points.flatten(0, 1)[:, None] / (STEP * CELLS / 2)
     values = F.grid_sample(maps.flatten(0, 1)[:, None], grid, "nearest", "border", align_corners=False)
     return values.view(points.shape[:3])
@@ -79,7 +79,7 @@ def values_at(maps: Tensor, points: Tensor) -> Tensor:
 
 @per_device
 def _origins(every: int) -> Tensor:
-    """(rows, columns, 1): where each descriptor's votes start in the flattened accumulator."""
+    """Returns where each descriptor's votes start (rows, columns, 1) in the flattened accumulator."""
     steps = torch.arange(0, DESCRIPTORS, every)
     return ((steps[:, None] * ACCUMULATOR + steps) * LANDMARKS)[..., None]
 
@@ -98,7 +98,7 @@ def _are_near() -> Tensor:
 
 @per_device
 def _with_neighbours() -> Tensor:
-    """(INNER², 5): each inner cell's place in a flattened map, then those left of, above, right of and below it."""
+    """Returns each inner cell's place in a flat map, then those left of, above, right of and below it (INNER², 5)."""
     x, y = _inner_cells().unbind(1)
     return (y * CELLS + x)[:, None] + torch.tensor([0, -1, -CELLS, 1, CELLS])
 

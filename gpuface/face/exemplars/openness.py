@@ -13,13 +13,13 @@ CORE_SIGMA = 4.0  # pixels, of the Gaussian weight
 
 
 def core_weights() -> Tensor:
-    """(256,) summing to 1."""
+    """Returns Gaussian weights (256,) for a core's pixels, which sum to 1."""
     bell = (-0.5 * ((torch.arange(CORE) - (CORE - 1) / 2) / CORE_SIGMA).square()).exp()
     return F.normalize(bell.outer(bell).flatten(), p=1, dim=0)
 
 
 def normalised_cores(patches: Tensor, weights: Tensor, search: int) -> Tensor:
-    """(B, 32, 32) -> (B, offsets, 256) whose dot products are Gaussian-weighted correlations."""
+    """Cuts cores (B, offsets, 256) from patches (B, 32, 32). Their dot products are weighted correlations."""
     rim = (PATCH - CORE) // 2 - search
     searched = patches[:, rim:-rim, rim:-rim]
     cores = searched.unfold(1, CORE, 1).unfold(2, CORE, 1).flatten(3).flatten(1, 2)
@@ -49,7 +49,7 @@ class ExemplarGaps(nn.Module):
             self.register_buffer(name, tensor)
 
     def forward(self, patches: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, 32, 32) -> the median and the standard deviation (B,) of the nearest exemplars' gaps."""
+        """Returns the median and standard deviation (B,) of the nearest exemplars' gaps, for patches (B, 32, 32)."""
         nearest = nearest_patches(patches, self.weights, self.basis, self.exemplars, self.search, self.neighbours)
         gaps = self.gaps[nearest]
         middle = gaps.sort(1).values[:, (self.neighbours - 1) // 2 : self.neighbours // 2 + 1]

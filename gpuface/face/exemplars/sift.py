@@ -28,7 +28,7 @@ def kornia_sift(device: torch.device) -> Any:
 
 @has_twin
 def gradient_cells(crops: Tensor) -> Tensor:
-    """(B, 84, 84) -> (B, 29, 29, 8): Kornia's pooled histograms, at the lattice points only."""
+    """Turns crops (B, 84, 84) into Kornia's pooled histograms (B, 29, 29, 8), at the lattice points only."""
     sift = kornia_sift(crops.device)
     histograms = sift.get_gradient_histograms(crops[:, None])
     window = sift.get_pooling_kernel().expand(8, 1, BIN, BIN)
@@ -36,7 +36,7 @@ def gradient_cells(crops: Tensor) -> Tensor:
 
 
 def descriptors(cells: Tensor, every: int = 1) -> Tensor:
-    """(B, 29, 29, 8) -> (B, descriptors, 128) RootSIFT at `every` cell: Kornia's, from cells that are at hand."""
+    """Turns cells (B, 29, 29, 8) into Kornia's RootSIFT descriptors (B, descriptors, 128), at `every` cell."""
     apart = BIN // STEP
     span = 3 * apart + 1
     blocks = cells.unfold(1, span, every).unfold(2, span, every)[..., ::apart, ::apart].flatten(3).flatten(1, 2)

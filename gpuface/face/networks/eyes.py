@@ -94,7 +94,7 @@ class EyeReader(nn.Module):
         )
 
     def _features(self, patches: Tensor) -> Tensor:
-        """(N, 32, 40) -> (N, FEATURES + 2)."""
+        """Describes single eyes' patches (N, 32, 40) by their features and exposure (N, FEATURES + 2)."""
         brightness = (patches + 24).log_()  # so that an edge in shadow counts nearly as much as one in the light
         mean = brightness.mean((1, 2), keepdim=True)
         centred = brightness.sub_(mean)
@@ -106,13 +106,13 @@ class EyeReader(nn.Module):
 
 
 def for_both_eyes(direction: Tensor) -> Tensor:
-    """(B, 2) in the right eye's frame -> (B, 2, 2): the same in each eye's frame."""
+    """Gives a direction (B, 2) of the right eye's frame in each eye's own frame (B, 2, 2)."""
     x, y = direction.unbind(1)
     return torch.stack([x, y, -x, y], 1).unflatten(1, (2, 2))
 
 
 def eye_placements(fit: Fit, interocular_px: float) -> Tensor:
-    """(B, 2, 2, 3) for patches of that scale, placed by the eyes' corners, which stay put as lids move."""
+    """Places patches (B, 2, 2, 3) of that scale by the eyes' corners, which stay put as the lids move."""
     tilt = fit.tilt()
     corners = fit.landmarks[:, 36:48:3].unflatten(1, (2, 2))
     middles = corners.mean(2)
@@ -140,7 +140,7 @@ def lens_darkness(patches: Tensor, reading: EyeReading) -> Tensor:
 
 
 def head_direction(fit: Fit) -> Tensor:
-    """(B, 2) in the right eye's frame."""
+    """Returns where the head faces (B, 2), in the right eye's frame."""
     return turned(-fit.rotation[:, :2, 2], -fit.tilt())
 
 
@@ -207,7 +207,7 @@ class EyeMeter(nn.Module):
 
 
 def only_gaps(gaps: Tensor, confidences: Tensor) -> Parts:
-    """For the methods that give no other evidence."""
+    """Wraps the gaps of a method that gives no other evidence."""
     pair = torch.full_like(gaps[:, :2], torch.nan)
     single = pair[:, 0]
     return Parts(gaps, confidences, pair, pair, pair, single, single, gaze=pair, gaze_confidence=single)

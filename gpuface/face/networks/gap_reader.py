@@ -44,7 +44,7 @@ class GapReader(nn.Module):
         self.layers = nn.Sequential(Linear(16 * 64 + 2, 128), Linear(128, 4, last=True))
 
     def forward(self, patches: Tensor) -> Reading:
-        """(B, 32, 32)."""
+        """Reads patches (B, 32, 32)."""
         mean = patches.mean((1, 2), keepdim=True)
         centred = patches - mean
         spread = centred.norm(dim=(1, 2), keepdim=True) / PATCH + 1
@@ -69,7 +69,7 @@ class Format1EyeMeter(nn.Module):
         self.exemplar_weight = exemplar_weight
 
     def forward(self, frames: Tensor, index: Tensor, fit: Fit, exemplar_gaps: Tensor, out_of_view: Tensor) -> Parts:
-        """As `EyeMeter.forward`."""
+        """Takes and returns what `EyeMeter.forward` does."""
         patches = part_patches(frames, index, part_placements(fit)[:, :2])
         reading = Reading(*(output.unflatten(0, (-1, 2)) for output in self.reader(patches.flatten(0, 1))))
         is_hidden = out_of_view | (reading.hidden_logit > HIDDEN_LOGIT) | (reading.error > MAX_GAP_ERROR)
@@ -80,7 +80,7 @@ class Format1EyeMeter(nn.Module):
 
 
 def _together(gaps: Tensor, reading: Reading, is_seen: Tensor) -> Tensor:
-    """(B, 2). Lids move together, so an unclear eye leans on the other. Shut ones, labelled a third open, go to 0."""
+    """Lets an unclear eye lean on the other, and takes shut ones, labelled a third open, to 0. Returns (B, 2)."""
     other_is_seen = is_seen.flip(1)
     variance = reading.error.square()
     lean = other_is_seen * variance / (variance.sum(1, keepdim=True) + EYES_DIFFER**2)

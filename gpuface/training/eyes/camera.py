@@ -24,7 +24,7 @@ SHADING_PX = 5.0  # a photo's own shading is what is left of it after a blur thi
 
 @cache
 def _height_map() -> Tensor:
-    """(96, 96) in interocular distances toward the camera, from between the corners of an average head's shut eyes."""
+    """Maps (96, 96) how far an average face stands out beyond its eyes' corners, in interocular distances."""
     head = load_head()
     corners = head.landmarks[36:48:3]
     interocular = np.linalg.norm(corners[:2].mean(0) - corners[2:].mean(0))
@@ -37,14 +37,14 @@ def _height_map() -> Tensor:
 
 
 def heights(right: Tensor | float = 0, down: Tensor | float = 0) -> Tensor:
-    """(N, 2, 32, 40) under each pixel of the patches, when these are moved by offsets (N, 1, 1, 1) in the picture."""
+    """Returns the face's height under each pixel (N, 2, 32, 40), for patches moved by offsets (N, 1, 1, 1)."""
     x, y = torch.broadcast_tensors(SIDES * (PATCH_PLACES.x - 0.5) + right, PATCH_PLACES.y + down)
     grid = torch.stack([x, y], -1).flatten(0, 2)[None] / MAP_REACH
     return F.grid_sample(_height_map()[None, None], grid, padding_mode="border", align_corners=False).view(x.shape)
 
 
 def lightings(count: int) -> Tensor:
-    """(count, 2, 32, 40): the share of a lamp's light that each pixel gets, for lamps on all sides."""
+    """Returns the share of a lamp's light that each pixel gets (count, 2, 32, 40), for lamps on all sides."""
     dice = Dice(count)
     # A cabin's light comes mostly from a side window or from above.
     sideways = np.pi * dice.chance(0.5) + dice.normal(0.45)
@@ -87,7 +87,7 @@ class Camera(NamedTuple):
 
 
 def photograph(picture: Tensor, camera: Camera) -> Tensor:
-    """(B, 2, 32, 40) from 0 to 1 -> uint8. The whole batch shares one resolution and one JPEG quality."""
+    """Films pictures (B, 2, 32, 40) from 0 to 1 as uint8. The batch shares one resolution and JPEG quality."""
     dice = Dice(len(picture))
     small = _resampled(picture, camera, dice)
     gamma = dice.log_uniform(0.6, 1.8) if camera.harsh else dice.log_uniform(0.7, 1.35)
@@ -118,7 +118,7 @@ def blurred(picture: Tensor, deviation_px: float) -> Tensor:
 
 
 def _resampling(before: int, after: int, blur: Tensor, sharpening: Tensor) -> Tensor:
-    """(B, 1, after, before): each new pixel's weights, a Gaussian less a share of a wider one."""
+    """Returns each new pixel's weights (B, 1, after, before): a Gaussian, less a share of a wider one."""
     centres = (torch.arange(after) + 0.5) * before / after - 0.5
     squares = (centres[:, None] - torch.arange(before)).square()
     narrow, wide = ((-0.5 * squares / width.square()).clamp_(min=-30).softmax(-1) for width in (blur, blur + 0.7))

@@ -111,7 +111,7 @@ def _text(rng: np.random.Generator) -> list[np.ndarray]:
     if rng.random() < 0.15:
         shade = 255 - shade
     placement = cv2.getRotationMatrix2D((96, 32), rng.normal(0, 8), PATCH_INTEROCULAR / rng.uniform(24, 64))
-    placement[:, 2] += (WIDTH - 96, HEIGHT / 2 + rng.normal(2, 7) - 32)
+    placement[:, 2] += np.array([WIDTH - 96, HEIGHT / 2 + rng.normal(2, 7) - 32])
     layers = (shade, outline / 255 * rng.uniform(0.8, 1), 1.5 * (band > 100))
     blur = rng.uniform(0.3, 0.9)
     return [cv2.GaussianBlur(cv2.warpAffine(layer, placement, (2 * WIDTH, HEIGHT)), (5, 5), blur) for layer in layers]

@@ -54,17 +54,17 @@ class Dice:
 
 
 def per_eye(values: Tensor) -> Tensor:
-    """(B, 2) -> (B, 2, 1, 1)."""
+    """Reshapes values (B, 2) to (B, 2, 1, 1)."""
     return values[..., None, None]
 
 
 def per_face(directions: Tensor) -> XY:
-    """(B, 2) -> two of (B, 1, 1, 1)."""
+    """Splits directions (B, 2) into x and y (B, 1, 1, 1)."""
     return XY(*directions[..., None, None].split(1, 1))
 
 
 def inside(depth: Tensor, softness: Tensor | float = PIXEL) -> Tensor:
-    """From 0 to 1 across an edge, given how deep each place lies within it."""
+    """Rises from 0 to 1 across an edge, given how deep each place lies within it."""
     return (depth / softness).add_(0.5).clamp_(0, 1)
 
 
@@ -74,5 +74,5 @@ def spot(across: Tensor, down: Tensor) -> Tensor:
 
 
 def mean_of(picture: Tensor, weights: Tensor) -> Tensor:
-    """(B, 2, 1, 1)."""
+    """Returns the weighted mean of each eye's picture (B, 2, 1, 1)."""
     return (picture * weights).sum((-2, -1), keepdim=True) / weights.sum((-2, -1), keepdim=True).clamp_min(1e-6)

@@ -125,7 +125,7 @@ def _true_share(label: Tensor, may_be: Tensor) -> Tensor:
 
 
 def _what_moved_lids_may_be(gap: Tensor, lid_raised: Tensor, gaze_down: Tensor, borders: Borders) -> Tensor:
-    """(B, 2, 1, 1, 3) for lids that were moved."""
+    """Says which of the `Lids` each redrawn eye may be (B, 2, 1, 1, 3)."""
     max_shut, min_open = borders.lid_raised
     is_lowered = lid_raised < 1
     is_shut = is_lowered & ((gap < MAX_SHUT_GAP) | (lid_raised < max_shut))
@@ -203,7 +203,7 @@ def draw_eyeballs(view: EyeballView) -> Tensor:
 
 
 def _shades(view: EyeballView, dice: Dice) -> tuple[Tensor, Tensor, Tensor]:
-    """Of sclera, iris and pupil. In infrared the sclera is as gray as skin, and any iris is pale."""
+    """Returns the grays of sclera, iris and pupil. In infrared the sclera is as gray as skin, and any iris is pale."""
     in_daylight = view.skin_tone.sqrt() * dice.uniform(0.45, 1.05)
     sclera = torch.where(view.infrared, view.skin_tone * dice.uniform(0.6, 1.1), in_daylight)
     iris = sclera * torch.where(view.infrared, dice.uniform(0.4, 0.95), dice.log_uniform(0.1, 0.6))
@@ -233,7 +233,7 @@ class _Lids(NamedTuple):
 
 
 def redraw(photos: EyePhotos, pose: EyePose, places: XY, infrared: Tensor, blinking: Tensor) -> Tensor:
-    """For each face, `infrared` says whether irises and lashes are pale, and `blinking` whether lids are blurred."""
+    """Draws the new pose. `infrared` faces get pale irises and lashes, and `blinking` ones blurred lids."""
     dice = Dice(len(photos.row))
     across = places.x / per_eye(photos.half_width)
     arch = (1 - across * across).clamp_(min=0)

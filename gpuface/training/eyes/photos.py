@@ -62,7 +62,7 @@ class EyePhotos(NamedTuple):
         return EyePhotos(*(field[chosen] for field in self))
 
     def patches(self) -> Tensor:
-        """(N, 2, 32, 40) as the eye reader gets them, with nothing changed."""
+        """Returns the patches (N, 2, 32, 40) as the eye reader gets them, with nothing changed."""
         x, y, _ = torch.broadcast_tensors(*PATCH_PLACES, per_eye(self.gap))
         return 255 * self.sample(x, y)
 
@@ -77,7 +77,7 @@ class EyePhotos(NamedTuple):
 
 
 def cut_eyes(corpus: Corpus) -> EyePhotos:
-    """Of the faces with a trusted gap. One with a close-up comes three times: as it is, and that in gray and red."""
+    """Cuts out the eyes of the faces with a trusted gap. A close-up adds two more pictures, in gray and in red."""
     rotation = rotation_from_angles(torch.from_numpy(corpus.angles))
     fit = Fit(torch.from_numpy(corpus.landmarks), rotation, torch.from_numpy(corpus.interocular))
     placements = eye_placements(fit, INTEROCULAR_PX).numpy()
@@ -108,7 +108,7 @@ def cut_eyes(corpus: Corpus) -> EyePhotos:
 
 
 def _possible_lids(corpus: Corpus, gaps: Tensor) -> Tensor:
-    """(N, 2, 3) by the corpus's labels of lids, or else by the gaps. A wide gap may always count as open."""
+    """Says which of the `Lids` each eye may be (N, 2, 3), by its label or its gap. A wide gap may always be open."""
     may_be = torch.stack([gaps > MIN_OPEN_LABEL, gaps < MAX_DOWN_LABEL, gaps < MAX_SHUT_LABEL], 2)
     for row, lids in corpus.lids.items():
         may_be[row] = torch.arange(len(Lids)) == lids
@@ -117,7 +117,7 @@ def _possible_lids(corpus: Corpus, gaps: Tensor) -> Tensor:
 
 
 def sharpness(photos: EyePhotos) -> Tensor:
-    """(N,) each photo's rank from 0 to 1, by its fine detail against its coarse."""
+    """Ranks the photos (N,) from 0 to 1, by their fine detail against their coarse."""
     ratios = []
     for part in photos.pictures.split(1024):
         eyes = part[..., 16:44, 7:47].float()
@@ -138,7 +138,7 @@ def _cut(image: np.ndarray, placements: np.ndarray) -> list[np.ndarray]:
 
 
 def _eye_points(fit: Fit) -> Tensor:
-    """(N, 2, 6, 2): EYE_POINTS in each eye's own frame."""
+    """Returns EYE_POINTS (N, 2, 6, 2) in each eye's own frame."""
     placements = eye_placements(fit, 1.0).flatten(0, 1)
     inverses = torch.linalg.inv(placements[..., :2])
     backward = torch.cat([inverses, -inverses @ placements[..., 2:]], 2)
@@ -167,7 +167,7 @@ def judge_eyewear(photos: EyePhotos, judge: EyeReader) -> Eyewear:
 
 
 def apparent_gaze(photos: EyePhotos, glasses: Tensor, from_portraits: bool) -> Tensor:
-    """(N, 2). Labels `from_portraits` are a model's reading of the photos; others are true."""
+    """Returns the gaze (N, 2) as it looks through any lens. Labels `from_portraits` are a model's; others are true."""
     gain = 1 + LENS_GAIN * glasses.nan_to_num(UNSURE_GLASSES)[:, None]
     if not from_portraits:
         return photos.facing.lerp(photos.gaze, 1 / gain)
@@ -182,7 +182,7 @@ def apparent_gaze(photos: EyePhotos, glasses: Tensor, from_portraits: bool) -> T
 
 
 def chance_at_camera(gaze: Tensor, facing: Tensor) -> Tensor:
-    """(N,) for directions (N, 2), by a mixture of two groups: one looks at the camera, and one anywhere ahead."""
+    """Returns the chance (N,) that each gaze (N, 2) is at the camera, and not anywhere ahead, by a mixture model."""
     chance = (gaze.norm(dim=1) < NEAR_CAMERA).float()
     for _ in range(ROUNDS):
         chance = (_log_density(gaze, facing, chance) - _log_density(gaze, facing, 1 - chance)).sigmoid()
@@ -190,7 +190,7 @@ def chance_at_camera(gaze: Tensor, facing: Tensor) -> Tensor:
 
 
 def _log_density(gaze: Tensor, facing: Tensor, membership: Tensor) -> Tensor:
-    """(N,) in the group with these members, whose labels scatter normally about a line in the head's direction."""
+    """Returns each label's log density (N,) in a group whose gazes scatter normally about a line in `facing`."""
     weights = (membership + 1e-9)[:, None]
     weights = weights / weights.sum()
     gaze, facing = (each - (weights * each).sum(0) for each in (gaze, facing))

@@ -86,7 +86,7 @@ def _events(times: np.ndarray, moments: list[Moment], truth: Columns) -> list[tu
 
 
 def _glances(times: np.ndarray) -> list[tuple[str, np.ndarray]]:
-    """Each one's direction and frames: as in ISO 15007, from the start of the move to the start of the move back."""
+    """Returns each glance's direction and frames. As in ISO 15007, it runs from the move away to the move back."""
     moves = [(start - LOOK_EASE_S, stop - LOOK_EASE_S, (yaw, 0)) for start, stop, yaw in LOOKS]
     moves += [(start - GLANCE_EASE_S, stop - GLANCE_EASE_S, angles) for start, stop, angles in GLANCES]
     return [

@@ -74,7 +74,7 @@ class Head:
 
     @cached_property
     def share_of_turn(self) -> np.ndarray:
-        """(V, 1): how far each vertex follows the head. The neck bends, and the shoulders stay."""
+        """How far each vertex (V, 1) follows the head. The neck bends, and the shoulders stay."""
         _, y, z = self.vertices.T
         return ramp(y + 0.45 * z, 115, 55)[:, None]
 
@@ -91,7 +91,7 @@ def ramp(values: np.ndarray, start: float, stop: float) -> np.ndarray:
 
 
 def rotation_of(yaw: float, pitch: float, roll: float) -> np.ndarray:
-    """(3, 3), from degrees."""
+    """Returns the rotation (3, 3) for angles in degrees."""
     return Rotation.from_euler("YXZ", (yaw, pitch, roll), degrees=True).as_matrix().astype(np.float32)
 
 
@@ -165,7 +165,7 @@ def draw_triangles(image: np.ndarray, points: np.ndarray, colours: np.ndarray, t
 
 @njit(cache=True)
 def vertex_normals(points: np.ndarray, triangles: np.ndarray) -> np.ndarray:
-    """(V, 3) unit normals, each the area-weighted mean of those of the vertex's triangles."""
+    """Returns unit normals (V, 3), each the area-weighted mean of those of the vertex's triangles."""
     normals = np.zeros_like(points)
     for t in range(len(triangles)):
         a, b, c = triangles[t]
@@ -179,7 +179,7 @@ def vertex_normals(points: np.ndarray, triangles: np.ndarray) -> np.ndarray:
 
 
 def hair_share(vertices: np.ndarray) -> np.ndarray:
-    """(V,) 1 on the scalp, 0 on the face, ears and neck."""
+    """Returns 1 for each vertex (V,) on the scalp, and 0 on the face, ears and neck."""
     x, y, z = vertices.T
     around = np.degrees(np.arctan2(np.abs(x), -z - 10))
     hairline = np.interp(around, [0, 35, 55, 75, 84, 108, 125, 180], [-98, -94, -70, -22, -42, -38, 25, 50])
@@ -187,7 +187,7 @@ def hair_share(vertices: np.ndarray) -> np.ndarray:
 
 
 def vertex_colours(head: Head) -> np.ndarray:
-    """(V, 3) RGB in 0–1."""
+    """Returns RGB colours (V, 3) from 0 to 1."""
     x, y, z = head.vertices.T
     colours = np.tile(_SKIN, (len(x), 1))
 
@@ -225,7 +225,7 @@ def vertex_colours(head: Head) -> np.ndarray:
 
 
 def with_hair(head: Head, thickness_mm: float = 11) -> np.ndarray:
-    """(V, 3) the vertices with the scalp raised by the thickness of the hair."""
+    """Returns the vertices (V, 3) with the scalp raised by the thickness of the hair."""
     outwards = head.vertices - np.array([0, -40, -10], np.float32)
     outwards /= np.linalg.norm(outwards, axis=1, keepdims=True)
     return head.vertices + thickness_mm * (hair_share(head.vertices) * (head.part == SKIN))[:, None] * outwards

@@ -50,7 +50,7 @@ class Scene:
         self.cabin = self._draw_cabin()
 
     def render(self, moment: Moment) -> np.ndarray:
-        """(H, W, 3) uint8 RGB."""
+        """Returns an RGB picture (H, W, 3) of uint8."""
         points = self._place(moment)
         normals = vertex_normals(points, self.head.triangles)
         lit = 0.5 + 0.55 * (normals @ moment.light / np.linalg.norm(moment.light)).clip(0)
@@ -82,7 +82,7 @@ class Scene:
         return {name: values[:, i].astype(float) for names, values in groups.items() for i, name in enumerate(names)}
 
     def _place(self, moment: Moment) -> np.ndarray:
-        """(V, 3) in pixels."""
+        """Returns the vertices (V, 3) in pixels."""
         eye_yaw, eye_pitch = moment.eyes
         lids = max(moment.blink, LID_DROP_PER_DEG * eye_pitch)
         vertices = self.vertices + lids * self.head.blink + moment.yawn * self.head.yawn

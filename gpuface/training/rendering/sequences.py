@@ -20,7 +20,7 @@ def write_sequences(folder: Path, count: int = 6, length: int = 122, seed: int =
     scene = Scene(320, 240, seed=seed)
 
     def wander(channels: int) -> np.ndarray:
-        """(count, length, channels) smooth movement that spans 0–1 in each channel."""
+        """Makes smooth movement (count, length, channels) that spans 0 to 1 in each channel."""
         rates = random.uniform(0.2, 0.9, (3, count, 1, channels))
         phases = random.random(rates.shape)
         waves = np.sin(2 * np.pi * (rates * np.arange(length)[:, None] / FPS + phases)).sum(0)
