@@ -5,7 +5,6 @@ import math
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -64,15 +63,16 @@ def analyse_stills(source: Path, output: Path, config: str, device: str, activit
     at_once = ROWS_AT_ONCE // 8 if activities else ROWS_AT_ONCE  # so that the progress bar keeps moving
     chunks = np.array_split(np.arange(count), threads * math.ceil(max(count, 1) / (threads * at_once)))
     tables, unusable = [], 0
-    with (
-        ThreadPoolExecutor(threads, initializer=_compute_on_one_core) as pool,
-        closing(pool.map(partial(_measure, engine, stills), chunks)) as results,  # after Ctrl-C, starts no more
-    ):
+    pool = ThreadPoolExecutor(threads, initializer=_compute_on_one_core)
+    try:
+        results = pool.map(partial(_measure, engine, stills), chunks)
         for _, (table, problems) in zip(progress(chunks, "faces"), results, strict=True):
             tables.append(table)
             unusable += len(problems)
             for problem in problems:
                 log.error("%s", printable(problem))
+    finally:
+        pool.shutdown(cancel_futures=True)  # after Ctrl-C, no more chunks are begun
     columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
     write_table(output, {"image": np.array(stills.names, object)} | columns, engine.provenance())
     return StillsReport(count, int(np.isfinite(columns["yaw"]).sum()), unusable)
