@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from trips import EYES, Trip, findings, kinds, near, spans
 
+from gpuface.behaviour.findings import find
 from gpuface.behaviour.pooling import clip_evidence, pool
 from gpuface.core.event_settings import EventSettings
 
@@ -114,3 +115,31 @@ def test_a_pool_settles_short_clips_and_names_those_of_another_camera():
 
 def test_a_pool_with_nothing_in_it_calibrates_nothing():
     assert set(pooled({"empty": Trip(0)}).calibration.values()) == {None}
+
+
+@pytest.mark.parametrize("with_the_head", [False, True])
+def test_a_driver_who_mostly_looks_down_still_has_the_road_as_forward(with_the_head):
+    trip = Trip(120)
+    for start in range(1, 120, 4):
+        trip.turn(start, start + 3, pitch=38) if with_the_head else trip.glance(start, start + 3, pitch=22)
+    found = findings(trip)
+    assert {event.direction for event in found.events} == {"down"}
+    assert found.trip["eyes_off_road_share"] == pytest.approx(0.75, abs=0.04)
+
+
+@pytest.mark.parametrize("reader", [False, True])
+def test_a_sleepers_half_read_gap_does_not_become_the_open_one(reader):
+    found = findings(Trip(100, open_gap=0.13, noise=0.5, reader=reader).close_eyes(4, 101, to=0.042))
+    assert found.calibration.open_gap == pytest.approx(0.13, abs=0.005)
+    assert found.trip["perclos"] > 0.9
+
+
+def test_frames_between_epochs_set_forward_and_are_never_seen_time():
+    trip = Trip(600).turn(300, 340, yaw=20)
+    in_epoch = trip.during(300, 340)
+    trip.kept = in_epoch | (trip.times % 20 < 1)
+    columns = trip.columns() | {"calibration_only": ~in_epoch[trip.kept]}
+    found = find(columns, EventSettings(), video={"spans": [[300, 340]]})
+    assert (found.trip["video_s"], found.trip["eyes_seen_s"]) == pytest.approx((40, 40), abs=0.1)
+    assert (list(found.minutes), found.flags) == ([5], ["epochs_only"])
+    assert found.trip["away_share"] > 0.95

@@ -26,9 +26,9 @@ def test_the_best_path_beats_every_other(seed, steps, free_ends):
     assert best_path(evidence, 1.3, free_ends).tolist() == best.astype(bool).tolist()
 
 
-@given(fps=st.sampled_from([10, 12.5, 15, 24, 29.97, 60, 120]), seed=st.integers(0, 10_000))
-def test_any_frame_rate_gives_the_same_events_and_measures(fps, seed):
-    trip = eventful_trip(fps, seed)
+@given(fps=st.sampled_from([10, 12.5, 15, 24, 29.97, 60, 120]), seed=st.integers(0, 10_000), reader=st.booleans())
+def test_any_frame_rate_gives_the_same_events_and_measures(fps, seed, reader):
+    trip = eventful_trip(fps, seed, reader=reader)
     found = findings(trip)
     assert sorted(event.kind for event in found.events) == sorted(KINDS)
     times = {event.kind: (event.start_s, event.end_s) for event in found.events}
@@ -108,6 +108,46 @@ def test_looking_down_is_no_closure_and_leaves_the_eyes_unseen():
     assert found.trip["eyes_seen_s"] == pytest.approx(17, abs=0.3)
 
 
+def test_the_reader_tells_a_look_down_from_sleep_under_the_same_head():
+    def trip():
+        return Trip(reader=True).turn(5, 8, ramp=1, pitch=25)
+
+    assert spans(trip().close_eyes(4.5, 8), "long_closure") == near((4.5, 8))
+    looking = trip().cast_down(5, 8)
+    assert (spans(looking, "long_closure"), spans(looking, "eyes_off_road")) == ([], near((5, 8), within=0.5))
+
+
+def test_a_look_down_turns_into_sleep_by_degrees_and_is_unclear_between():
+    lengths = np.geomspace(0.7, 25, 16)
+    found = [findings(Trip(90).close_eyes(30, 30 + length).turn(30, 30 + length, pitch=38)) for length in lengths]
+    probabilities = [one.states.shut_probability[15 * 30 + 6] for one in found]
+    assert probabilities[0] < 0.3 and probabilities[-1] > 0.6
+    assert np.abs(np.diff(probabilities)).max() < 0.25
+    unclear = [one for one in found if one.trip["eyes_unclear_s"]]
+    assert "eyes_unclear" in unclear[-1].flags
+    assert not any((one.states.eyes_unclear & one.states.eyes_seen).any() or one.trip["perclos"] for one in unclear)
+
+
+@given(start=st.integers(5, 80), reader=st.booleans())
+@settings(max_examples=10)
+def test_sleep_is_found_wherever_it_starts(start, reader):
+    found = findings(Trip(120, reader=reader).close_eyes(start, start + 30).turn(start + 1, start + 30, pitch=25))
+    assert (found.trip["sleeps"], found.trip["perclos"]) == (1, pytest.approx(0.25, abs=0.005))
+
+
+def test_sleep_with_the_mouth_open_is_sleep():
+    found = findings(Trip(60).open_mouth(30, 61).close_eyes(30, 61))
+    assert (found.trip["yawns"], found.trip["perclos"]) == (0, pytest.approx(0.5, abs=0.01))
+
+
+def test_the_probability_of_shut_eyes_is_high_in_blinks_and_closures_and_null_where_unseen():
+    trip = eventful_trip(reader=True).set(EYES, 18.6, 20)
+    probability = findings(trip).states.shut_probability
+    assert probability[trip.during(2.05, 2.15) | trip.during(5.2, 6.3)].min() > 0.7
+    assert probability[trip.during(7, 10)].max() < 0.1
+    assert np.isnan(probability[trip.during(18.6, 20)]).all()
+
+
 def test_an_eye_near_profile_is_unseen():
     trip = Trip().turn(5, 8, yaw=62).close_eyes(5.3, 7.7)
     assert (spans(trip, "long_closure"), findings(trip).trip["perclos"]) == ([], 0)
@@ -122,8 +162,8 @@ def test_nodding_off_is_a_closure_and_no_glance_though_the_head_sinks():
     assert (spans(trip, "long_closure"), spans(trip, "eyes_off_road")) == (near((4, 9)), [])
 
 
-def test_lids_that_droop_as_the_head_sinks_are_a_microsleep():
-    trip = Trip().close_eyes(5, 7, to=0.042)
+def test_lids_that_droop_as_the_head_sinks_at_night_are_a_microsleep():
+    trip = Trip(reader=True).set(["dimness"], 0, 20, 1).close_eyes(5, 7, to=0.042)
     trip.values["pitch"] += np.interp(trip.times, [5, 6.8, 7.1], [0, 20, 0])
     assert spans(trip, "long_closure") == near((5, 7))
     assert findings(trip).trip["microsleeps"] == 1
@@ -149,12 +189,6 @@ def test_a_head_that_darts_down_or_turns_aside_is_looking_though_the_eyes_read_a
 
 def test_a_sleeper_whose_head_has_rolled_aside_is_asleep():
     assert spans(Trip(60).close_eyes(20, 32).turn(20, 32, yaw=15), "long_closure") == near((20, 32))
-
-
-def test_a_trips_plain_closures_show_how_shut_eyes_read_in_it():
-    assert spans(Trip(30).close_eyes(20, 22, to=0.045), "long_closure") == []
-    trip = Trip(30).close_eyes(5, 10, to=0.032).close_eyes(20, 22, to=0.045)
-    assert spans(trip, "long_closure") == near((5, 10), (20, 22))
 
 
 def test_a_closure_lasts_through_flicker_and_brief_dropouts():
@@ -234,6 +268,7 @@ def test_a_hand_that_comes_early_hides_a_yawn_only_if_the_eyes_shut():
         Trip().talk(0, 20, widest=0.45),
         Trip().open_mouth(5, 5.8, ramp=0.2),
         Trip().open_mouth(5, 9, to=0.33),
+        Trip().laugh(5, 9),
         Trip().talk(0, 20).set(["mouth_gap"], 5, 8),
     ],
 )
@@ -253,7 +288,7 @@ def test_no_event_bridges_missing_video():
 @settings(max_examples=150)
 @given(seed=st.integers(0, 10_000), frames=st.integers(0, 900), hidden=st.floats(0, 1), hold=st.integers(1, 250))
 def test_events_are_well_formed_whatever_the_signals(seed, frames, hidden, hold):
-    random, columns = np.random.default_rng(seed), Trip(frames, 1).columns()
+    random, columns = np.random.default_rng(seed), Trip(frames, 1, reader=seed % 3 == 0).columns()
     columns["time_s"] = np.cumsum(random.choice([0.001, 1 / 15, 3], frames, p=[0.02, 0.96, 0.02]))
     ranges = {"yaw": (-90, 90), "pitch": (-40, 40), "gaze_yaw": (-40, 40), "mouth_gap": (0, 0.6)}
     for name, (low, high) in (ranges | dict.fromkeys(EYES, (-0.05, 0.12))).items():

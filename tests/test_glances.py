@@ -87,7 +87,7 @@ def test_a_zone_with_a_bad_name_or_no_area_is_refused(zones):
     [
         (glancing((5, 6.5)), 0.5),
         (glancing((5, 6.5), (7, 7.8)), 0.1),  # half a second on the road gives 0.4 s back
-        (glancing((5, 6.5), (12, 12.4)).lose_head(6.5, 12), 0.1),  # unseen time gives nothing back
+        (glancing((5, 6.5), (12, 12.4)).lose_head(6.5, 11.5), 0.5),  # unseen time gives nothing back
         (glancing((5, 6.5), yaw=-30), 1.5),  # a mirror's first second is free
         (glancing((5, 5.9), yaw=-30), 2),
         (glancing().close_eyes(5, 6.5), 0.5),
@@ -117,3 +117,29 @@ def test_time_sharing_is_ten_seconds_in_thirty_with_no_two_on_the_road(length, p
     starts = 30 + (length + pause) * np.arange(count)
     trip = glancing(*zip(starts, starts + length, strict=True), seconds=120)
     assert findings(trip).trip["time_sharings"] == expected
+
+
+def test_one_glance_has_one_target_and_the_unbroken_time_makes_a_distraction():
+    found = findings(glancing((5, 6.6), yaw=-30).glance(6.6, 8.2, yaw=30))
+    assert [(event.direction, event.end_s) for event in found.events] == [("left", 6.6), ("right", 8.2)]
+    names = ("glances", "zone_changes", "glance_longest_s", "off_road_longest_s", "long_glances", "long_distractions")
+    assert [found.trip[name] for name in names] == pytest.approx([2, 1, 1.6, 3.2, 1, 1])
+    assert found.trip["attend_min_s"] == 0
+
+
+def test_a_move_to_another_zone_is_another_glance_but_wavering_on_an_edge_is_not():
+    moved = findings(glancing((5, 6), yaw=25, pitch=15).glance(6, 7, yaw=60, pitch=15), zones=ZONES)
+    assert [event.zone for event in moved.events] == ["centre_stack", "other"]
+    wavered = findings(glancing((5, 6.5), yaw=48, pitch=15).glance(6.5, 7, yaw=52, pitch=15), zones=ZONES)
+    assert [event.zone for event in wavered.events] == ["centre_stack"]
+
+
+def test_a_head_that_ducks_out_of_view_is_off_the_road_throughout():
+    trip = Trip(30).turn(5, 12, pitch=40).lose_head(5.5, 11.5)
+    assert spans(trip, "head_off_road") + spans(trip, "eyes_off_road") == near((5, 12), (5, 12))
+    assert findings(trip).trip["glance_seen_s"] == 30
+
+
+def test_a_faint_glance_is_less_sure_than_a_plain_one():
+    faint, plain = findings(Trip(noise=0).glance(5, 5.3, pitch=7.5).glance(10, 11.5, yaw=30)).events
+    assert faint.confidence < 0.5 < 0.9 < plain.confidence

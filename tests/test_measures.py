@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from trips import EYES, Trip, eventful_trip, findings
 
+from gpuface.behaviour.findings import find
 from gpuface.behaviour.measures import measure_rows, measures_of
 from gpuface.behaviour.totals import glances_cut, merge_totals, span_totals, stack_totals
-from gpuface.core.event_settings import EventSettings
+from gpuface.core.event_settings import EventSettings, check_activity_name
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -87,3 +88,42 @@ def test_sunglasses_give_null_and_not_zero():
 def test_microsleep_is_from_one_second_and_sleep_from_three():
     found = findings(Trip(30).close_eyes(2, 2.8).close_eyes(5, 6.2).close_eyes(10, 12.8).close_eyes(20, 23.2)).trip
     assert (found["long_closures"], found["microsleeps"], found["sleeps"]) == (4, 2, 1)
+
+
+def test_p80_counts_only_a_gap_of_a_fifth_or_less():
+    found = findings(Trip(40, noise=0).close_eyes(5, 9).close_eyes(20, 24, to=0.025)).trip
+    assert (found["p80"], found["perclos"]) == pytest.approx((0.1, 0.2), abs=0.006)
+
+
+def test_a_tiny_face_gives_no_measures_unless_the_user_named_it():
+    columns = eventful_trip().set(["interocular_px"], 0, 20, 12).columns()
+    unnamed, named = (find(columns, SETTINGS, video={"view": {"region_named": is_named}}) for is_named in (False, True))
+    assert (unnamed.events, unnamed.trip["perclos"], unnamed.trip["eyes_off_road_s"]) == ([], None, None)
+    assert (named.trip["yawns"], named.summary["interocular_px"]) == (1, 12)
+    assert "small_face" in unnamed.flags and "small_face" in named.flags
+
+
+def test_a_guessed_frame_rate_leaves_only_shares():
+    found = find(eventful_trip().columns(), SETTINGS, video={"guessed_rate": True, "view": {"second_person": True}})
+    given = {name for name, value in found.trip.items() if value is not None}
+    assert {"perclos", "away_share"} <= given and not given & {"video_s", "blinks", "glance_mean_s", "attend_min_s"}
+    assert found.flags == ["short_clip", "second_person", "guessed_rate"]
+
+
+def test_an_activity_is_measured_where_it_was_looked_for_and_empty_elsewhere():
+    trip = Trip(40, noise=0).glance(6, 8, yaw=30)
+    log_odds = np.where(trip.during(0, 20), np.where(trip.during(5, 10), 4, -4), np.nan)
+    found = find(trip.columns() | {"activity_log_odds:smoking": log_odds}, SETTINGS)
+    names = ("smoking_s", "smoking_share", "smoking_eyes_off_road_s")
+    measured = rows(stack_totals([totals([0, 11, 30], [20, 20, 40], found), totals([0], [20])]))
+    doing, idle, unseen, not_looked_for = ([row[name] for name in names] for row in measured)
+    assert doing == pytest.approx([5, 0.25, 2], rel=0.1)
+    assert (idle, unseen, not_looked_for) == ([0, 0, 0], [None] * 3, [None] * 3)
+
+
+def test_no_activity_can_take_the_name_of_a_state_or_a_measure():
+    own = {*EVENTFUL.states.to_columns(), *findings(eventful_trip()).summary}
+    stems = {name.removesuffix(end) for name in own for end in ("_s", "_share", "_seen") if name.endswith(end)}
+    for name in stems | {*EVENTFUL.states.to_columns()}:
+        with pytest.raises(ValueError, match="own columns"):
+            check_activity_name(name)

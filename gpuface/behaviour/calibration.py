@@ -1,24 +1,42 @@
-"""What "forward" and "open" mean for one driver and camera."""
+"""What "forward" and "open" mean for one driver and camera, and where in a trip they change.
 
-from dataclasses import dataclass
+A driver keeps coming back to the road, even when busy with a phone. So a value stays the usual one while its absences
+are short. Whatever fills the long ones, as after a knock to the camera or a change of driver, starts a new stretch.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuface.behaviour import usual
-from gpuface.behaviour.angles import Angles, Direction
-from gpuface.behaviour.signals import Signals
-from gpuface.behaviour.timeline import spread
+from gpuface.behaviour.signals import Angles, Direction, Signals
+from gpuface.behaviour.timeline import Timeline, median, scatter
+from gpuface.behaviour.two_states import best_path
 from gpuface.core.event_settings import EventSettings
 
-SHUT_FOR_ANYONE = 0.025  # an eyelid gap
-SCATTER_MARGIN = 3.0  # standard deviations of the gaze on the road, which a glance must exceed
-FITTING_ROUNDS = 3
+MIN_EVIDENCE_S = 0.75  # of frames, for any value to be calibrated
+MIN_OPEN_GAP = 0.04  # an eye with a smaller gap may be shut
+MIN_OPEN_SHARE = 0.4  # and so may one with less than this share of the trip's widest gaps
+PLAINLY_OPEN_LOG_ODDS = -3.5
+HEAD_SPREAD_DEG = 7  # a head that faces the road wanders by about this much
+GAZE_SPREAD_DEG = 4
+GAP_SPREAD = 0.1  # of the open gap
+SAME_SPREADS = 1.4  # a value within this many spreads of the usual one is still the usual one
+MIN_ROAD_SHARE = 0.15  # of the time, for which even a very distracted driver looks at the road
+PLAUSIBLE_DEG = 45  # cameras are seldom further off the driver's line of sight
+LONG_ABSENCE_S = 6.0  # from the usual value. One of half this length counts for next to nothing
+MIN_STRETCH_S = 30.0  # in the middle of a clip; half of it will do at either end
+
+BIN_CENTRES = np.linspace(-90, 90, 61)  # of both yaw and pitch
 NOWHERE = (np.nan, np.nan)
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """None where the clip leaves it ambiguous."""
+    """A value is None where the clip leaves it ambiguous."""
 
     forward: Direction | None
     forward_gaze: Direction | None
@@ -26,22 +44,19 @@ class Calibration:
     open_gap: float | None
 
     def cells(self) -> dict[str, float | None]:
-        yaw, pitch = self.forward or (None, None)
-        gaze_yaw, gaze_pitch = self.forward_gaze or (None, None)
-        limit_yaw, limit_pitch = self.glance_limits or (None, None)
-        return {
-            "forward_yaw": yaw,
-            "forward_pitch": pitch,
-            "forward_gaze_yaw": gaze_yaw,
-            "forward_gaze_pitch": gaze_pitch,
-            "glance_limit_yaw": limit_yaw,
-            "glance_limit_pitch": limit_pitch,
-            "open_gap": self.open_gap,
-        }
+        directions = {"forward": self.forward, "forward_gaze": self.forward_gaze, "glance_limit": self.glance_limits}
+        cells: dict[str, float | None] = {}
+        for name, direction in directions.items():
+            cells[f"{name}_yaw"], cells[f"{name}_pitch"] = direction or (None, None)
+        return cells | {"open_gap": self.open_gap}
 
 
-@dataclass(frozen=True)
-class Baseline:
+class Stretch(NamedTuple):
+    frames: slice
+    calibration: Calibration
+
+
+class Baseline(NamedTuple):
     """The calibration that holds in each frame; NaN where there is none."""
 
     forward: Angles
@@ -51,49 +66,242 @@ class Baseline:
 
 
 @dataclass(frozen=True)
-class CalibrationFrames:
-    """Frames as calibration sees them: of one clip, or gathered from several."""
+class Samples:
+    """Frames as calibration sees them, of one clip or of several."""
 
     seconds: np.ndarray  # for which each counts
     head: Angles
     gaze: Angles
     eye_gap: np.ndarray
 
-    def __getitem__(self, frames: slice | np.ndarray) -> "CalibrationFrames":
-        return CalibrationFrames(self.seconds[frames], self.head[frames], self.gaze[frames], self.eye_gap[frames])
+    def __getitem__(self, frames: slice | np.ndarray) -> "Samples":
+        return Samples(self.seconds[frames], self.head[frames], self.gaze[frames], self.eye_gap[frames])
 
 
-def samples_of(signals: Signals, settings: EventSettings) -> CalibrationFrames:
-    # A yawning or sleeping head says nothing of where the road is, or of how wide an open eye is.
+def samples_of(signals: Signals, settings: EventSettings) -> Samples:
+    """Only plainly awake frames count: a yawning or sleeping head says nothing of the road, or of an open eye."""
     yawning = signals.mouth_gap >= settings.yawn_gap
-    asleep = signals.eye_gap < SHUT_FOR_ANYONE
-    seconds = signals.stands_for_s * (signals.pose.seen & ~yawning & ~asleep)
-    return CalibrationFrames(seconds, signals.pose, signals.gaze, signals.eye_gap)
+    # Some eyes never look plainly open, so each limit also goes by the trip's most open frames.
+    least_gap = max(MIN_OPEN_GAP, MIN_OPEN_SHARE * _near_highest(signals.eye_gap))
+    most_log_odds = np.clip(-_near_highest(-signals.lowered_log_odds) - PLAINLY_OPEN_LOG_ODDS, PLAINLY_OPEN_LOG_ODDS, 0)
+    maybe_shut = (signals.eye_gap < least_gap) | (signals.lowered_log_odds > most_log_odds)
+    awake = signals.pose.seen & ~yawning & ~maybe_shut
+    return Samples(signals.stands_for_s * awake, signals.pose, signals.gaze, signals.eye_gap)
 
 
-def calibrate(samples: CalibrationFrames, settings: EventSettings) -> Calibration:
+def calibrate(samples: Samples, settings: EventSettings) -> Calibration:
     """One calibration for all of `samples`. Values given in `settings` stand as they are."""
-    forward = settings.forward or usual.forward_direction(samples.head, samples.seconds, settings.away_limits)
+    forward = settings.forward or _forward(samples.head, samples.seconds, settings)
     turn = samples.head - (forward or NOWHERE)
-
     facing_road_s = samples.seconds * (turn.reach(settings.away_limits) < 1)
-    gaze = settings.forward_gaze or usual.commonest_direction(samples.gaze, facing_road_s, usual.GAZE_SPREAD_DEG)
-    glance_limits = _glance_limits(samples.gaze[samples.seconds > 0] - gaze, settings) if gaze else None
+    forward_gaze = settings.forward_gaze or _usual_direction(samples.gaze, facing_road_s, GAZE_SPREAD_DEG, _road_peak)
+    gaze = samples.gaze - (forward_gaze or NOWHERE)
+    glance_limits = _glance_limits(gaze, samples.seconds, settings) if forward_gaze else None
 
-    # Lids follow the gaze up and down, so only a level head shows the usual gap.
-    tilted = np.abs(turn.pitch) > settings.looking_down_deg
-    open_gap = settings.open_gap or usual.open_gap(samples.eye_gap, samples.seconds * ~tilted)
-    return Calibration(forward, gaze, glance_limits, open_gap)
+    # Lids follow the gaze up and down, so only a level head and gaze show the usual gap.
+    tilted = np.fmax(np.abs(turn.pitch), gaze.pitch) > settings.looking_down_deg
+    open_gap = settings.open_gap or _open_gap(samples.eye_gap, samples.seconds * ~tilted)
+    return Calibration(forward, forward_gaze, glance_limits, open_gap)
 
 
-def _glance_limits(from_forward: Angles, settings: EventSettings) -> Direction:
+def calibrate_trip(signals: Signals, settings: EventSettings) -> list[Stretch]:
+    """The trip's stretches in order. A new one begins where the usual head direction, gaze or eyelid gap changes."""
+    samples = samples_of(signals, settings)
+    trip = calibrate(samples, settings)
+    changes = _changes(samples, signals.timeline, settings)
+    parts = list(pairwise([0, *changes, len(signals.timeline)]))
+    calibrations = [calibrate(samples[first:stop], settings) for first, stop in parts] if changes else [trip]
+    stretches: list[Stretch] = []
+    for (first, stop), own in zip(parts, calibrations, strict=True):
+        own = next((other for other in calibrations if _only_looks_down(own, other)), own)
+        own = replace(own, open_gap=own.open_gap or trip.open_gap)
+        if stretches and _is_same(stretches[-1].calibration, own):
+            earlier = stretches.pop()
+            first, own = earlier.frames.start, earlier.calibration
+        stretches.append(Stretch(slice(first, stop), own))
+    return stretches
+
+
+def baseline_of(stretches: list[Stretch]) -> Baseline:
+    cells = np.array([list(stretch.calibration.cells().values()) for stretch in stretches], np.float32)
+    lengths = [stretch.frames.stop - stretch.frames.start for stretch in stretches]
+    yaw, pitch, gaze_yaw, gaze_pitch, limit_yaw, limit_pitch, open_gap = np.repeat(cells.T, lengths, axis=1)
+    return Baseline(Angles(yaw, pitch), Angles(gaze_yaw, gaze_pitch), Angles(limit_yaw, limit_pitch), open_gap)
+
+
+def _near_highest(values: np.ndarray) -> float:
+    known = values[np.isfinite(values)]
+    return float(np.partition(known, rank := len(known) * 49 // 50)[rank]) if len(known) else 0.0
+
+
+def _open_gap(gaps: np.ndarray, seconds: np.ndarray) -> float | None:
+    """The median over time, or None with too little to go by."""
+    counted = np.isfinite(gaps) & (seconds > 0)
+    return round(median(gaps[counted], seconds[counted]), 3) if seconds[counted].sum() >= MIN_EVIDENCE_S else None
+
+
+def _glance_limits(gaze: Angles, seconds: np.ndarray, settings: EventSettings) -> Direction:
     """The configured limits, widened as far as the head's where the gaze scatters so much on the road."""
     narrowest = np.array(settings.glance_limits)
-    widest = np.maximum(narrowest, settings.away_limits)
     limits = 2 * narrowest
-    for _ in range(FITTING_ROUNDS):
-        on_road = from_forward[from_forward.reach(tuple(limits)) <= 1]
-        scatter = [spread(on_road.yaw), spread(on_road.pitch)] if len(on_road.yaw) else [0, 0]
-        limits = np.clip(SCATTER_MARGIN * np.array(scatter), narrowest, widest)
+    for _ in range(3):
+        on_road = (gaze.reach(tuple(limits)) <= 1) & (seconds > 0)
+        spreads = [3 * scatter(angle[on_road], seconds[on_road]) for angle in (gaze.yaw, gaze.pitch)]
+        limits = np.clip(spreads, narrowest, np.maximum(narrowest, settings.away_limits))
     yaw, pitch = limits.round(1).tolist()
     return yaw, pitch
+
+
+# Directions. `dwell` and `scores` are seconds by (yaw, pitch) in the bins of BIN_CENTRES, and a peak is one bin.
+Peak = tuple[int, int]
+
+
+def _highest_peak(scores: np.ndarray) -> Peak:
+    return divmod(int(scores.argmax()), len(BIN_CENTRES))
+
+
+def _road_peak(scores: np.ndarray) -> Peak:
+    """The highest peak, unless a good one stands well above it: drivers dwell on things below the road, not above."""
+    highest = _highest_peak(scores)
+    by_pitch = np.pad(scores.max(axis=0), 1)
+    is_peak = (by_pitch[1:-1] >= by_pitch[:-2]) & (by_pitch[1:-1] > by_pitch[2:])
+    is_above = BIN_CENTRES[highest[1]] - SAME_SPREADS * HEAD_SPREAD_DEG > BIN_CENTRES
+    above = scores * (is_peak & is_above)
+    is_road = above.max() >= max(MIN_ROAD_SHARE * (above.max() + scores[highest]), LONG_ABSENCE_S / 2)
+    return _highest_peak(above) if is_road else highest
+
+
+def _usual_direction(
+    angles: Angles, seconds: np.ndarray, spread_deg: float, choose: Callable[[np.ndarray], Peak] = _highest_peak
+) -> Direction | None:
+    dwell = _dwell(angles, seconds)
+    if dwell.sum() < MIN_EVIDENCE_S:
+        return None
+    return _centre(dwell, choose(_smoothed(dwell, spread_deg)), spread_deg)
+
+
+def _forward(head: Angles, seconds: np.ndarray, settings: EventSettings) -> Direction | None:
+    """The head's usual direction among plausible ones; None if it is implausible itself or has a close rival."""
+    dwell = _dwell(head, seconds)
+    if dwell.sum() < MIN_EVIDENCE_S:
+        return None
+    # This is flat around the camera's axis and falls steeply. A long trip outweighs it: nobody looks away for minutes.
+    strictness = 1 / (1 + (dwell.sum() / (2 * MIN_STRETCH_S)) ** 2)
+    plausible = np.exp(-strictness * (BIN_CENTRES / PLAUSIBLE_DEG) ** 4)
+    scores = _smoothed(dwell * np.outer(plausible, plausible), HEAD_SPREAD_DEG)
+    peak = _road_peak(scores)
+    plausibility = scores[peak] / _smoothed(dwell, HEAD_SPREAD_DEG)[peak]
+
+    from_peak = Angles(BIN_CENTRES[:, None], BIN_CENTRES) - (BIN_CENTRES[peak[0]], BIN_CENTRES[peak[1]])
+    is_rival = (from_peak.reach(settings.away_limits) > 1) & (from_peak.pitch < SAME_SPREADS * HEAD_SPREAD_DEG)
+    lead = plausibility - scores[is_rival].max(initial=0) / scores[peak]
+    return _centre(dwell, peak, HEAD_SPREAD_DEG) if lead >= MIN_ROAD_SHARE else None
+
+
+def _dwell(angles: Angles, seconds: np.ndarray) -> np.ndarray:
+    seen, count = angles.seen, len(BIN_CENTRES)
+
+    def bins(degrees: np.ndarray) -> np.ndarray:
+        return np.rint((degrees[seen] + 90) * ((count - 1) / 180)).clip(0, count - 1).astype(np.intp)
+
+    return np.bincount(bins(angles.yaw) * count + bins(angles.pitch), seconds[seen], count**2).reshape(count, count)
+
+
+@cache
+def _kernel(spread_deg: float) -> np.ndarray:
+    return np.exp(-0.5 * (np.subtract.outer(BIN_CENTRES, BIN_CENTRES) / spread_deg) ** 2)
+
+
+def _smoothed(dwell: np.ndarray, spread_deg: float) -> np.ndarray:
+    return _kernel(spread_deg) @ dwell @ _kernel(spread_deg)
+
+
+def _centre(dwell: np.ndarray, peak: Peak, spread_deg: float) -> Direction:
+    near = dwell * np.outer(_kernel(spread_deg)[peak[0]], _kernel(spread_deg)[peak[1]])
+    yaw, pitch = (round(float(near.sum(axis) @ BIN_CENTRES / near.sum()), 1) for axis in (1, 0))
+    return yaw, pitch
+
+
+# Stretches. This takes some frames and the seconds for which each counts, and says which show their usual value.
+ShowsUsual = Callable[[slice, np.ndarray], np.ndarray | None]
+
+
+def _changes(samples: Samples, timeline: Timeline, settings: EventSettings) -> list[int]:
+    """The frames at which stretches begin, after the first. What the user gave does not change."""
+    if timeline.durations.sum() < MIN_STRETCH_S / 2:
+        return []
+    counted = samples.seconds > 0
+
+    def steadied(values: np.ndarray) -> np.ndarray:
+        return timeline.average(np.where(counted, values, np.nan), MIN_EVIDENCE_S)
+
+    def of_direction(angles: Angles, spread_deg: float) -> ShowsUsual:
+        def shows_usual(frames: slice, seconds: np.ndarray) -> np.ndarray | None:
+            usual = _usual_direction(angles[frames], seconds, spread_deg)
+            return None if usual is None else (angles[frames] - usual).reach() <= SAME_SPREADS * spread_deg
+
+        return shows_usual
+
+    def shows_usual_gap(frames: slice, seconds: np.ndarray) -> np.ndarray | None:
+        usual = _open_gap(gaps[frames], seconds)
+        return None if usual is None else np.abs(gaps[frames] / usual - 1) <= SAME_SPREADS * GAP_SPREAD
+
+    whole, found = slice(0, len(timeline)), []
+    if not settings.forward:
+        found += _split(whole, timeline.durations, of_direction(samples.head.where(counted), HEAD_SPREAD_DEG))
+    if not (settings.forward or settings.forward_gaze):
+        gaze = Angles(steadied(samples.gaze.yaw), steadied(samples.gaze.pitch))
+        found += _split(whole, timeline.durations, of_direction(gaze, GAZE_SPREAD_DEG))
+    if not settings.open_gap:
+        gaps = steadied(samples.eye_gap)
+        found += _split(whole, timeline.durations, shows_usual_gap)
+
+    # Changes that lie close together are one. The head tells the moment best, so its changes came first.
+    changes: list[int] = []
+    for change in found:
+        if (np.abs(timeline.starts[changes] - timeline.starts[change]) > LONG_ABSENCE_S).all():
+            changes.append(change)
+    return sorted(changes)
+
+
+def _split(frames: slice, all_durations: np.ndarray, shows_usual: ShowsUsual) -> list[int]:
+    """Cut where the frames pass between their usual value and the one in its long absences, then cut each part."""
+    durations = all_durations[frames]
+
+    def absence_s(present: np.ndarray) -> np.ndarray:
+        absence = np.cumsum(present)
+        return ~present * np.bincount(absence, durations * ~present)[absence]
+
+    def counted_s(absence_s: np.ndarray) -> np.ndarray:
+        # Short absences only settle where exactly a change lies.
+        return durations * np.interp(absence_s, (LONG_ABSENCE_S / 2, LONG_ABSENCE_S), (0.005, 1))
+
+    if (is_usual := shows_usual(frames, durations)) is None:
+        return []
+    usual_away_s = absence_s(is_usual)
+    cost_s = counted_s(usual_away_s)
+    if cost_s.sum() < MIN_STRETCH_S / 2 or (is_rival := shows_usual(frames, cost_s)) is None:
+        return []
+
+    # A frame speaks for whichever of the two has been away for less time.
+    rival_away_s = absence_s(is_rival)
+    longer_s = np.maximum(usual_away_s, rival_away_s)
+    preference = (usual_away_s - rival_away_s) / np.where(longer_s > 0, longer_s, 1)
+    rival_holds = best_path(preference * counted_s(longer_s), MIN_STRETCH_S, free_ends=True)
+    cuts = (frames.start + np.flatnonzero(np.diff(rival_holds)) + 1).tolist()
+    parts = map(slice, [frames.start, *cuts], [*cuts, frames.stop]) if cuts else ()
+    return cuts + [cut for part in parts for cut in _split(part, all_durations, shows_usual)]
+
+
+def _only_looks_down(own: Calibration, other: Calibration) -> bool:
+    """Whether a stretch is spent on something like a phone. A knocked camera would move head and gaze alike."""
+    if not (own.forward and own.forward_gaze and other.forward and other.forward_gaze):
+        return False
+    gaze_drop_deg, head_drop_deg = own.forward_gaze[1] - other.forward_gaze[1], own.forward[1] - other.forward[1]
+    return gaze_drop_deg - max(head_drop_deg, 0) > SAME_SPREADS * HEAD_SPREAD_DEG
+
+
+def _is_same(one: Calibration, other: Calibration) -> bool:
+    ours, theirs = (np.array(list(each.cells().values()), float) for each in (one, other))
+    tolerances = [GAZE_SPREAD_DEG] * 6 + [GAP_SPREAD * (one.open_gap or 0)]
+    return bool(np.isclose(ours, theirs, rtol=0, atol=tolerances, equal_nan=True).all())

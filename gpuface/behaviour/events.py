@@ -43,19 +43,10 @@ def events_from_runs(
     directions: Sequence[str | None] | None = None,
     zones: Sequence[str | None] | None = None,
 ) -> list[Event]:
-    unnamed = [None] * len(first)
-    rows = zip(
-        first.tolist(),
-        (stop - 1).tolist(),
-        timeline.starts[first].round(4).tolist(),
-        timeline.ends[stop - 1].round(4).tolist(),
-        directions or unnamed,
-        confidence.clip(0, 1).round(3).tolist(),
-        [False] * len(first),
-        zones or unnamed,
-        strict=True,
-    )
-    return [Event(kind, *row) for row in rows]
+    times = timeline.starts[first].round(4).tolist(), timeline.ends[stop - 1].round(4).tolist()
+    unnamed, uncorrected = [None] * len(first), [False] * len(first)
+    described = directions or unnamed, confidence.clip(0, 1).round(3).tolist(), uncorrected, zones or unnamed
+    return [Event(kind, *row) for row in zip(first.tolist(), (stop - 1).tolist(), *times, *described, strict=True)]
 
 
 def frames_in(events: Iterable[Event], kind: str, frame_count: int) -> np.ndarray:

@@ -1,29 +1,32 @@
-"""One clip's states, events and measures."""
+"""From one clip's frame table to its states, events, measures and flags. `find` takes the steps in their order."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuface.behaviour.activities import find_activities
-from gpuface.behaviour.calibration import Calibration
+from gpuface.behaviour.activities import FoundActivities, find_activities
+from gpuface.behaviour.attention import attend_buffer, time_sharing
+from gpuface.behaviour.calibration import MIN_STRETCH_S, Baseline, Calibration, Stretch, baseline_of, calibrate_trip
 from gpuface.behaviour.corrections import correct_events
-from gpuface.behaviour.decisions import decide, states_of
-from gpuface.behaviour.events import Event
-from gpuface.behaviour.flags import flags_of
+from gpuface.behaviour.events import BLINK, EYES_OFF_ROAD, HEAD_OFF_ROAD, KINDS, LONG_CLOSURE, YAWN, Event, frames_in
+from gpuface.behaviour.glances import Glances, find_glances
 from gpuface.behaviour.measures import Measures, measure_rows, measures_of, without_time
 from gpuface.behaviour.signals import CONDITIONS, NO_VIDEO, Signals, Video, signals_from
-from gpuface.behaviour.states import States
-from gpuface.behaviour.stretches import Stretch, baseline_of, calibrate_trip
-from gpuface.behaviour.timeline import ROUNDING_S, Timeline, median
+from gpuface.behaviour.state_model import FaceStates, StateModel, find_face_states
+from gpuface.behaviour.states import ActivityStates, States
+from gpuface.behaviour.timeline import MAX_BLINK_FRAME_S, ROUNDING_S, Timeline, median
 from gpuface.behaviour.totals import span_totals
 from gpuface.behaviour.verdicts import Correction
 from gpuface.core.columns import Columns
-from gpuface.core.event_settings import EventSettings
+from gpuface.core.event_settings import STATE_MODEL, EventSettings
 
-MINUTE_S = 60
-RULES = "3"  # identifies the rules and the shipped parameters
+# This identifies the rules and the shipped weights. Raise the number when the rules change.
+RULES = f"3-{zlib.crc32(STATE_MODEL.read_text(encoding='utf-8').encode()):08x}"
+FLAGGED_SHARE = 0.1  # of the time, with a low frame rate or a small face
+FLAGGED_UNCLEAR_SHARE = 0.02  # of the time with the eyes in view
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Findings:
     events: list[Event]
     trip: Measures
     minutes: dict[int, Measures]  # those that have video
-    conditions: dict[str, float | None]  # the usual value of each of CONDITIONS
+    conditions: dict[str, float | None]  # the median of each of CONDITIONS
     flags: list[str]
     unmatched: list[Correction]  # rejections that met no event
 
@@ -45,56 +48,155 @@ class Findings:
         return {"flags": "; ".join(self.flags)} | self.trip | self.calibration.cells() | self.conditions
 
 
+class Decisions(NamedTuple):
+    """What gpuface made of a clip, before any correction."""
+
+    signals: Signals
+    stretches: list[Stretch]
+    baseline: Baseline
+    model: StateModel
+    face: FaceStates
+    glances: Glances
+    activities: FoundActivities
+
+
 def find(
     columns: Columns, settings: EventSettings, corrections: Sequence[Correction] = (), video: Video = NO_VIDEO
 ) -> Findings:
     """`columns` holds SIGNALS, and whichever OPTIONAL_SIGNALS the table has, for every frame of one clip."""
-    signals = signals_from(columns, settings, video=video)
-    stretches = calibrate_trip(signals, settings)
-    if "calibration_only" in columns:
-        skipped = columns["calibration_only"] > 0
-        analysed = columns | {"head_source": columns["head_source"] * ~skipped}
-        signals = signals_from(analysed, settings, video=video)
-        signals = replace(signals, timeline=signals.timeline.without(skipped), frozen=signals.frozen & ~skipped)
-    timeline = signals.timeline
-    decisions = decide(signals, baseline_of(stretches), settings)
-    usable = (timeline.durations > 0) & ~signals.frozen & (signals.head | ~signals.small_face)
-    activities = find_activities(columns, timeline, signals.head, usable)
-    corrected = correct_events(corrections, decisions.events + activities.events, timeline)
-    states = states_of(decisions, corrected.events, activities.seen, corrected.unseen, settings)
-    trip, minutes = _trip_and_minutes(states, corrected.events, settings, video)
-    longest = max(stretches, key=lambda stretch: timeline.durations[stretch.frames].sum())
+    decided = decide(columns, settings, video)
+    timeline = decided.signals.timeline
+    found = decided.face.events + decided.glances.events + decided.activities.events
+    corrected = correct_events(corrections, found, timeline)
+    states = _states(decided, corrected.events, ~corrected.unseen, settings)
+
+    minutes = np.unique((states.time_s[states.duration_s > 0] + ROUNDING_S) // 60)
+    start_s, end_s = np.append(0, 60 * minutes), np.append(np.inf, 60 * (minutes + 1))
+    measures = measures_of(span_totals(states, corrected.events, start_s, end_s, settings, whole_events=True))
+    trip, *by_minute = measure_rows(without_time(measures) if video.get("guessed_rate") else measures)
+
+    longest = max(decided.stretches, key=lambda stretch: timeline.durations[stretch.frames].sum())
     return Findings(
-        signals=signals,
+        signals=decided.signals,
         calibration=longest.calibration,
-        stretches=[_described(stretch, timeline) for stretch in stretches if len(timeline)],
+        stretches=[_described(stretch, timeline) for stretch in decided.stretches if len(timeline)],
         states=states,
         events=corrected.events,
         trip=trip,
-        minutes=minutes,
-        conditions=_conditions(columns),
-        flags=flags_of(signals, states, stretches, settings, video),
+        minutes=dict(zip(minutes.astype(int).tolist(), by_minute, strict=True)),
+        conditions={name: _usual(columns.get(name, np.zeros(0))) for name in CONDITIONS},
+        flags=_flags(decided, states, settings, video),
         unmatched=corrected.unmatched,
     )
 
 
-def _trip_and_minutes(
-    states: States, events: list[Event], settings: EventSettings, video: Video
-) -> tuple[Measures, dict[int, Measures]]:
-    minutes = np.unique((states.time_s[states.duration_s > 0] + ROUNDING_S) // MINUTE_S)
-    start_s = np.append(0, MINUTE_S * minutes)
-    end_s = np.append(np.inf, MINUTE_S * (minutes + 1))
-    measures = measures_of(span_totals(states, events, start_s, end_s, settings, whole_events=True))
-    trip, *rows = measure_rows(without_time(measures) if video.get("guessed_rate") else measures)
-    return trip, dict(zip(minutes.astype(int).tolist(), rows, strict=True))
+def decide(columns: Columns, settings: EventSettings, video: Video) -> Decisions:
+    signals = signals_from(columns, settings, video=video)
+    stretches = calibrate_trip(signals, settings)
+    if (skipped := columns.get("calibration_only", np.zeros(0)) > 0).any():
+        signals = signals_from(columns | {"head_source": columns["head_source"] * ~skipped}, settings, video=video)
+        signals = replace(signals, timeline=signals.timeline.without(skipped), frozen=signals.frozen & ~skipped)
+
+    baseline, model = baseline_of(stretches), StateModel(signals, settings)
+    face = find_face_states(signals, baseline, model, settings)
+    glances = find_glances(signals, baseline, face, model, settings)
+    usable = (signals.timeline.durations > 0) & ~signals.frozen & (signals.head | ~signals.small_face)
+    activities = find_activities(columns, signals.timeline, signals.head, usable)
+    return Decisions(signals, stretches, baseline, model, face, glances, activities)
 
 
-def _conditions(columns: Columns) -> dict[str, float | None]:
-    conditions: dict[str, float | None] = dict.fromkeys(CONDITIONS)
-    for name in conditions.keys() & columns.keys():
-        if len(known := columns[name][np.isfinite(columns[name])]):
-            conditions[name] = round(median(known), 2)
-    return conditions
+def _states(decided: Decisions, events: list[Event], kept: np.ndarray, settings: EventSettings) -> States:
+    """States that agree with the corrected `events`. Frames whose estimates a reviewer rejected are not `kept`."""
+    signals, _, baseline, _, face, glances, _ = decided
+    timeline, looked_for = signals.timeline, decided.activities.seen
+    kinds = dict.fromkeys([*KINDS, *looked_for, *sorted({event.kind for event in events})])
+    inside = {kind: frames_in(events, kind, len(timeline)) for kind in kinds}
+    zone, in_driving_zone = np.full(len(timeline), "", object), np.zeros(len(timeline), bool)
+    for event in events:
+        if event.kind == EYES_OFF_ROAD and event.zone:
+            zone[event.frames], in_driving_zone[event.frames] = event.zone, settings.is_driving_zone(event.zone)
+
+    # An event's frames are part of the time that it is counted over, unless nothing else of its kind can be.
+    openness = np.where(kept, face.openness, np.nan)
+    closing = inside[BLINK] | inside[LONG_CLOSURE]
+    eyes_seen = (np.isfinite(openness) & ~face.looking_down & ~face.unclear) | closing
+    eyes_away = inside[EYES_OFF_ROAD] | inside[LONG_CLOSURE]
+    has_forward = baseline.forward.seen | baseline.forward_gaze.seen
+    glance_seen = ((glances.by_eyes | glances.head_seen) & kept) | (eyes_away & has_forward)
+    activities = {
+        name: ActivityStates(doing, (looked_for[name] & kept) | doing if name in looked_for else np.zeros_like(doing))
+        for name, doing in inside.items()
+        if name not in KINDS
+    }
+
+    # Lids that meet count for PERCLOS, but not in a yawn, or in a closure that a reviewer rejected.
+    excused = inside[YAWN] | face.near_yawn | face.long_closure | face.blinking
+    lids_meet = (openness <= settings.shut_share) & eyes_seen & (closing | ~excused)
+    head = (signals.pose - baseline.forward).where(kept)
+    gaze = glances.gaze.where(kept)
+    buffer = attend_buffer(timeline, inside[EYES_OFF_ROAD], in_driving_zone, inside[LONG_CLOSURE], glance_seen)
+    return States(
+        time_s=timeline.starts,
+        duration_s=timeline.durations,
+        frozen=signals.frozen,
+        eyes_seen=eyes_seen,
+        eyes_unclear=face.unclear & kept & ~closing,
+        eyes_shut=lids_meet | inside[LONG_CLOSURE],
+        shut_probability=np.where(kept, face.shut_probability, np.nan).astype(np.float32),
+        blink=inside[BLINK],
+        long_closure=inside[LONG_CLOSURE],
+        openness=openness.astype(np.float32),
+        mouth_seen=(np.isfinite(signals.mouth_gap) & kept) | inside[YAWN],
+        yawn=inside[YAWN],
+        direction_seen=(glances.head_seen & kept) | (inside[HEAD_OFF_ROAD] & baseline.forward.seen),
+        head_off_road=inside[HEAD_OFF_ROAD],
+        head_centred=(head.reach() <= settings.road_centre_deg) & ~inside[HEAD_OFF_ROAD],
+        head_yaw_from_forward=head.yaw.astype(np.float32),
+        head_pitch_from_forward=head.pitch.astype(np.float32),
+        glance_seen=glance_seen,
+        head_only=glance_seen & ~glances.by_eyes,
+        gaze_seen=gaze.seen,
+        eyes_off_road=inside[EYES_OFF_ROAD],
+        zone=zone,
+        gaze_centred=(gaze.reach() <= settings.gaze_centre_deg) & ~inside[EYES_OFF_ROAD],
+        gaze_yaw_from_forward=gaze.yaw.astype(np.float32),
+        gaze_pitch_from_forward=gaze.pitch.astype(np.float32),
+        attend_s=np.where(glance_seen, buffer, np.nan).astype(np.float32),
+        time_sharing=time_sharing(timeline, inside[EYES_OFF_ROAD]),
+        activities=activities,
+    )
+
+
+def _flags(decided: Decisions, states: States, settings: EventSettings, video: Video) -> list[str]:
+    """What a researcher should know before using the clip's row."""
+
+    def exceeds(frames: np.ndarray, share: float, among: np.ndarray | bool = True) -> bool:
+        return bool(states.duration_s @ frames > share * (states.duration_s * among).sum())
+
+    signals, calibrations = decided.signals, [stretch.calibration for stretch in decided.stretches]
+    is_given = settings.forward is not None and settings.open_gap is not None
+    in_doubt = states.eyes_unclear | (decided.face.doubtful & states.long_closure)
+    raised = {
+        "short_clip": signals.stands_for_s.sum() < MIN_STRETCH_S and not is_given,
+        "recalibrated": len(calibrations) > 1,
+        "no_forward": any(calibration.forward is None for calibration in calibrations),
+        "no_open_gap": any(calibration.open_gap is None for calibration in calibrations),
+        "frozen_video": states.frozen.any(),
+        "eyes_seldom_seen": exceeds(~states.eyes_seen, 1 / 2),
+        "eyes_unclear": exceeds(in_doubt, FLAGGED_UNCLEAR_SHARE, states.eyes_seen | states.eyes_unclear),
+        "glances_by_head": exceeds(states.head_only, 1 / 2, states.glance_seen),
+        "low_frame_rate": exceeds(states.duration_s > MAX_BLINK_FRAME_S / 2, FLAGGED_SHARE),
+        "small_face": exceeds(signals.small_face, FLAGGED_SHARE, signals.head | signals.small_face),
+        "second_person": video.get("view", {}).get("second_person"),
+        "guessed_rate": video.get("guessed_rate"),
+        "epochs_only": video.get("spans"),
+    }
+    return [flag for flag, is_raised in raised.items() if is_raised]
+
+
+def _usual(values: np.ndarray) -> float | None:
+    known = values[np.isfinite(values)]
+    return round(median(known), 2) if len(known) else None
 
 
 def _described(stretch: Stretch, timeline: Timeline) -> dict[str, float | None]:

@@ -1,118 +1,182 @@
-"""Glances away from the road: by gaze, or by the head where there is no gaze."""
+"""Looks away from the road, which the head makes, and glances, which the gaze makes or else the head stands in for."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuface.behaviour.angles import Angles
 from gpuface.behaviour.calibration import Baseline
-from gpuface.behaviour.closures import Closures
-from gpuface.behaviour.events import EYES_OFF_ROAD, HEAD_OFF_ROAD, Event, events_from_runs, frames_in
-from gpuface.behaviour.looks import SURE_REACH, Looks, directions_of, pose_clarity, without_raised_chin
-from gpuface.behaviour.mouth import Yawns
-from gpuface.behaviour.signals import Signals
-from gpuface.behaviour.timeline import Timeline
-from gpuface.behaviour.two_states import episodes, evidence_from
+from gpuface.behaviour.events import DIRECTIONS, EYES_OFF_ROAD, HEAD_OFF_ROAD, Event, events_from_runs
+from gpuface.behaviour.signals import MAX_LOST_FACE_S, Angles, Signals, probability
+from gpuface.behaviour.state_model import LID_TRAVEL_S, FaceStates, StateModel
+from gpuface.behaviour.timeline import ROUNDING_S, Runs, Timeline
+from gpuface.behaviour.two_states import episodes
 from gpuface.core.event_settings import OTHER_ZONE, EventSettings
 
-MIN_GAZE_CONFIDENCE = 0.25
-CERTAIN_AT = 0.3  # of the limits
-MIN_EVIDENCE_S = 0.18
-MAX_GAZE_DROPOUT_S = 0.7  # a blink's length: through this the gaze is waited for, and after it the head is asked
-WAITING_EVIDENCE = -0.01
+# A direction's "reach" is its distance from forward, which is 1 at the limits of a look or a glance.
+CERTAIN_REACH = 0.25  # this far past a boundary a frame counts in full, so that a wild one weighs no more
+MIN_EVIDENCE_S = 0.18  # of such frames, to make a glance or to break one
 HIDDEN_EVIDENCE = -0.6
-MIN_MOVING_SPEED = 2.0  # limits a second
+MIN_MOVING_SPEED = 2.0  # reach a second
 
 
-@dataclass(frozen=True)
-class Glances:
+class Glances(NamedTuple):
+    """Looks and glances. Each array has a value per frame."""
+
     events: list[Event]
     gaze: Angles  # from forward, where it can be trusted
-    seen: np.ndarray  # frames in which on the road can be told from off it
-    by_eyes: np.ndarray  # those among them in which more than the head tells it
+    head_seen: np.ndarray  # a head toward the road can be told from one turned away
+    by_eyes: np.ndarray  # more than the head tells whether the eyes are on the road
 
 
 def find_glances(
-    signals: Signals,
-    baseline: Baseline,
-    yawns: Yawns,
-    closures: Closures,
-    blinking: np.ndarray,
-    looks: Looks,
-    settings: EventSettings,
+    signals: Signals, baseline: Baseline, face: FaceStates, model: StateModel, settings: EventSettings
 ) -> Glances:
     timeline = signals.timeline
+    turn = _carried(_level_in_yawns(signals.pose - baseline.forward, face), signals, baseline, settings)
+    head_reach = turn.reach(settings.away_limits)
+    looks = _looks(signals, head_reach, settings)
+    in_look = timeline.mask(*looks)
+
     # Lids on their way down read as a look down.
-    readable = (signals.gaze_confidence >= MIN_GAZE_CONFIDENCE) & ~(blinking | closures.shut | yawns.inside)
+    lids_move = face.blinking | face.long_closure | face.yawning
+    readable = (signals.gaze_confidence >= settings.least_pose_confidence) & ~lids_move
     gaze = (signals.gaze - baseline.forward_gaze).where(readable)
-    judged_gaze = without_raised_chin(gaze, yawns)
-    gaze_reach = judged_gaze.scaled(baseline.glance_limits).reach()
-    reach = np.where(gaze.seen, gaze_reach, looks.turn.reach(settings.away_limits))
+    judged_gaze = _level_in_yawns(gaze, face)
+    gaze_reach = judged_gaze.reach(baseline.glance_limits)
+    reach = np.where(gaze.seen, gaze_reach, head_reach)
 
-    in_look = frames_in(looks.events, HEAD_OFF_ROAD, len(timeline))
-    dropout = timeline.bridged(gaze.seen, MAX_GAZE_DROPOUT_S, across=signals.head) & ~gaze.seen
-    waiting = dropout & (blinking | ~in_look)
+    # Through a blink's length the gaze is waited for, and after it the head is asked.
+    dropout = timeline.bridged(gaze.seen, settings.long_closure_s + LID_TRAVEL_S, across=signals.head) & ~gaze.seen
+    waiting = dropout & (face.blinking | ~in_look)
+    looking_down = face.looking_down & turn.seen
     # Each line overrules those before it.
-    evidence = np.where(looks.turn.seen, -1.0, HIDDEN_EVIDENCE)
+    evidence = np.where(turn.seen, -1.0, HIDDEN_EVIDENCE)
     evidence[in_look] = 1
-    evidence[waiting] = WAITING_EVIDENCE
-    evidence[gaze.seen] = evidence_from(gaze_reach[gaze.seen] - 1, CERTAIN_AT)
-    evidence[closures.looking_away & looks.turn.seen] = 1
-    evidence[closures.shut | signals.frozen] = -np.inf
-    first, stop = episodes(timeline, evidence, MIN_EVIDENCE_S)
-    first, stop = _from_move_to_move(timeline, first, stop, np.where(closures.shut | waiting, np.nan, reach))
+    evidence[waiting] = -ROUNDING_S
+    evidence[gaze.seen] = np.clip((gaze_reach[gaze.seen] - 1) / CERTAIN_REACH, -1, 1)
+    evidence[looking_down] = 1
+    evidence[face.long_closure | signals.frozen] = -np.inf
+    off_road = _through_lost_faces(episodes(timeline, evidence, MIN_EVIDENCE_S), signals, face.long_closure)
+    off_road = _from_move_to_move(timeline, *off_road, np.where(face.long_closure | waiting, np.nan, reach))
 
-    gaze_off_road = judged_gaze.where(gaze_reach >= 1)
-    directions = directions_of(timeline, first, stop, gaze_off_road.where(gaze_off_road.seen, looks.turn), settings)
-    zones = _zones(timeline, first, stop, gaze_off_road, looks.turn, settings)
-    clarity = timeline.mean(first, stop, np.where(gaze.seen, signals.gaze_confidence, pose_clarity(signals)))
-    confidence = clarity * np.fmin(timeline.mean(first, stop, reach) / SURE_REACH, 1)
-    events = events_from_runs(EYES_OFF_ROAD, timeline, first, stop, confidence, directions, zones)
+    # The head turns less than the eyes, so it names the zone only where a time off the road mostly lacks gaze.
+    target = judged_gaze.where(gaze_reach >= 1)
+    has_gaze = timeline.by_frame(*off_road, timeline.mean(*off_road, 1.0 * target.seen)) > 0.5
+    zone = _zones(target.where(target.seen, turn.where(~has_gaze)), settings)
+    lowered = Angles(turn.yaw, np.maximum(turn.pitch, settings.looking_down_deg))
+    target = target.where(target.seen, lowered.where(looking_down, turn))
+    glances = _by_target(timeline, off_road, target, zone, settings)
 
-    by_eyes = gaze.seen | waiting | (closures.shut & baseline.forward_gaze.seen)
-    return Glances(events, gaze, by_eyes | looks.turn.seen, by_eyes)
+    def events(kind: str, runs: Runs, angles: Angles, reach: np.ndarray, zones: list[str] | None) -> list[Event]:
+        # A face lost on a turn is as far off as any.
+        evidence = {
+            "reach": np.log(timeline.mean(*runs, np.fmax(np.fmin(reach, 3), 1 / 3))),
+            "head_reach": timeline.mean(*runs, np.fmin(head_reach, 2)),
+            "length": np.log(timeline.seconds(*runs).clip(MIN_EVIDENCE_S, settings.long_look_s)),
+        }
+        confidence = probability(model.log_odds(kind, evidence, runs))
+        mean = Angles(timeline.mean(*runs, angles.yaw), timeline.mean(*runs, angles.pitch))
+        directions = [DIRECTIONS[index] for index in _direction(mean, settings)]
+        return events_from_runs(kind, timeline, *runs, confidence, directions, zones)
+
+    names = [OTHER_ZONE, *settings.zones]
+    zone_s = [timeline.seconds(*glances, zone == index) for index in range(len(names))] if settings.zones else None
+    zones = None if zone_s is None else [names[index] for index in np.argmax(zone_s, axis=0)]
+    found = events(HEAD_OFF_ROAD, looks, turn, head_reach, None)
+    found += events(EYES_OFF_ROAD, glances, target, np.where(looking_down, np.fmax(reach, 2), reach), zones)
+    by_eyes = gaze.seen | waiting | ((face.long_closure | looking_down) & baseline.forward_gaze.seen)
+    return Glances(found, gaze, turn.seen, by_eyes)
 
 
-def _from_move_to_move(
-    timeline: Timeline, first: np.ndarray, stop: np.ndarray, reach: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _level_in_yawns(from_forward: Angles, face: FaceStates) -> Angles:
+    """A chin that rises in a yawn is no look up."""
+    return Angles(from_forward.yaw, np.where(face.near_yawn, np.maximum(from_forward.pitch, 0), from_forward.pitch))
+
+
+def _carried(turn: Angles, signals: Signals, baseline: Baseline, settings: EventSettings) -> Angles:
+    """Carry a turn on while the head is tracked with no face. A face lost head-on is behind a hand: that is unseen."""
+    timeline, lost = signals.timeline, signals.head & ~signals.pose.seen
+    first, stop = timeline.runs(lost)
+    toward_profile = np.abs(signals.pose.yaw) > np.abs(baseline.forward.yaw)
+    leaving = (toward_profile & (np.abs(turn.yaw) >= settings.away_yaw_deg)) | (turn.pitch >= settings.away_pitch_deg)
+    left_before, left_after = timeline.edges(leaving, first, stop, False)
+
+    # Each lost frame takes the turn of the last face before it, or else of the first one after.
+    run = np.repeat(np.arange(len(first)), stop - first)
+    times = timeline.starts[lost]
+    from_before = left_before[run] & (times - timeline.starts[first][run] <= MAX_LOST_FACE_S)
+    from_after = left_after[run] & (timeline.starts[stop - 1][run] - times <= MAX_LOST_FACE_S)
+    source = np.arange(len(timeline))
+    source[lost] = np.select([from_before, from_after], [first[run] - 1, stop[run]], source[lost])
+    return turn[source]
+
+
+def _looks(signals: Signals, reach: np.ndarray, settings: EventSettings) -> Runs:
+    """A look begins and ends a little inside the limits, and lies outside them for `away_s`."""
+    timeline = signals.timeline
+    evidence = np.nan_to_num(np.clip((reach - 1) / CERTAIN_REACH + 1, -1, 1), nan=HIDDEN_EVIDENCE)
+    evidence[signals.frozen] = -np.inf
+    turned = episodes(timeline, evidence, min(MIN_EVIDENCE_S / 2, settings.away_s))
+    first, stop = _through_lost_faces(turned, signals, signals.frozen)
+    is_look = timeline.seconds(first, stop, reach >= 1) >= settings.away_s - ROUNDING_S
+    return first[is_look], stop[is_look]
+
+
+def _through_lost_faces(runs: Runs, signals: Signals, barred: np.ndarray) -> Runs:
+    """Join two times off the road between which the face is all but lost, as when the head ducks out of view."""
+    timeline, away = signals.timeline, signals.timeline.mask(*runs)
+    first, stop = timeline.runs(~away & ~barred & ~signals.frozen)
+    length_s, face_s = timeline.seconds(first, stop), timeline.seconds(first, stop, signals.pose.seen)
+    is_lost = (face_s <= np.minimum(length_s / 2, 2 * MIN_EVIDENCE_S)) & (length_s <= MAX_LOST_FACE_S)
+    joins = is_lost & np.logical_and(*timeline.edges(away, first, stop, False))
+    return timeline.runs(away | timeline.mask(first[joins], stop[joins]))
+
+
+def _from_move_to_move(timeline: Timeline, first: np.ndarray, stop: np.ndarray, reach: np.ndarray) -> Runs:
     """ISO 15007's timing: a glance holds the move to its target, and ends as the move back begins."""
     if not len(first):
         return first, stop
     step = np.append(0, np.where(timeline.joined, np.diff(reach), 0))  # into each frame
     min_step = MIN_MOVING_SPEED * np.append(np.inf, timeline.durations[:-1])
-    moving_out = (step > min_step) & np.append(timeline.joined, False)
-    moving_back = step < -min_step
-    previous_stop = np.append(0, stop[:-1])
-    new_first = np.maximum(_start_of_move(moving_out, first), previous_stop)
-    new_stop = np.maximum(_start_of_move(moving_back, stop), first + 1)
-    return new_first, new_stop
+
+    def start_of_move(moving: np.ndarray, frames: np.ndarray) -> np.ndarray:
+        after_rest = np.where(moving, 0, np.arange(1, len(moving) + 1))
+        return np.append(0, np.maximum.accumulate(after_rest))[frames]
+
+    # A frame on the road stays between two times off it.
+    new_first = start_of_move((step > min_step) & np.append(timeline.joined, False), first)
+    new_first = np.minimum(np.maximum(new_first, np.append(0, stop[:-1] + 1)), first)
+    return new_first, np.maximum(start_of_move(step < -min_step, stop), first + 1)
 
 
-def _start_of_move(moving: np.ndarray, frames: np.ndarray) -> np.ndarray:
-    """Where the move that lasts up to each of `frames` began; that frame itself if there is none."""
-    after_rest = np.where(moving, 0, np.arange(1, len(moving) + 1))
-    return np.append(0, np.maximum.accumulate(after_rest))[frames]
+def _direction(angles: Angles, settings: EventSettings) -> np.ndarray:
+    """Indexes into DIRECTIONS."""
+    is_sideways = np.abs(angles.yaw) / settings.away_yaw_deg >= np.abs(angles.pitch) / settings.away_pitch_deg
+    return np.where(is_sideways, angles.yaw > 0, 2 + (angles.pitch > 0))
 
 
-def _zones(
-    timeline: Timeline, first: np.ndarray, stop: np.ndarray, gaze: Angles, turn: Angles, settings: EventSettings
-) -> list[str] | None:
-    """The zone in which each glance spends most time. `gaze` is given only where it is off the road."""
-    if not settings.zones:
-        return None
-    # The head turns less than the eyes, so it has a say only in a glance that mostly lacks gaze.
-    has_gaze = timeline.seconds(first, stop, gaze.seen) > timeline.seconds(first, stop) / 2
-    by_gaze = timeline.mask(first[has_gaze], stop[has_gaze])
-    angles = gaze.where(gaze.seen, turn.where(~by_gaze))
+def _zones(angles: Angles, settings: EventSettings) -> np.ndarray:
+    """The number, from 1, of the first zone that holds each frame; 0 outside all of them, and -1 if unseen."""
+    zone = np.where(angles.seen, 0, -1)
+    for number, box in reversed(list(enumerate(settings.zones.values(), 1))):
+        (left, right), (top, bottom) = box.yaw, box.pitch
+        zone[(left <= angles.yaw) & (angles.yaw <= right) & (top <= angles.pitch) & (angles.pitch <= bottom)] = number
+    return zone
 
-    seconds = []
-    unplaced = angles.seen
-    for zone in settings.zones.values():
-        (left, right), (top, bottom) = zone.yaw, zone.pitch
-        inside = (left <= angles.yaw) & (angles.yaw <= right) & (top <= angles.pitch) & (angles.pitch <= bottom)
-        seconds.append(timeline.seconds(first, stop, inside & unplaced))
-        unplaced &= ~inside
-    names = [OTHER_ZONE, *settings.zones]
-    other_s = timeline.seconds(first, stop, unplaced)
-    return [names[index] for index in np.argmax([other_s, *seconds], axis=0)]
+
+def _by_target(timeline: Timeline, off_road: Runs, target: Angles, zone: np.ndarray, settings: EventSettings) -> Runs:
+    """Cut each time off the road into glances: where the gaze leaves one target, to dwell on another well apart."""
+    inside = timeline.mask(*off_road)
+    label = np.where(zone > 0, -zone, _direction(target, settings))
+    first, stop = timeline.runs(inside & target.seen, cut=np.diff(label) != 0)
+    dwells = timeline.seconds(first, stop) >= settings.away_s - ROUNDING_S
+    first, stop = first[dwells], stop[dwells]
+
+    mean = Angles(timeline.mean(first, stop, target.yaw), timeline.mean(first, stop, target.pitch))
+    move, earlier, later = mean[1:] - mean[:-1], label[first[:-1]], label[first[1:]]
+    has_zone = np.minimum(earlier, later) < 0
+    is_apart = np.where(has_zone, move.reach(settings.glance_limits), move.reach(settings.away_limits)) >= 1
+    is_unbroken = np.diff(np.searchsorted(off_road[0], first, "right")) == 0
+    cut = np.zeros(len(timeline), bool)
+    cut[stop[:-1][(earlier != later) & is_apart & is_unbroken] - 1] = True
+    return timeline.runs(inside, cut=cut[:-1])

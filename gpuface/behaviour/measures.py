@@ -6,163 +6,104 @@ import numpy as np
 
 from gpuface.behaviour.events import BLINK, EYES_OFF_ROAD, HEAD_OFF_ROAD, LONG_CLOSURE, YAWN
 from gpuface.behaviour.timeline import ROUNDING_S
-from gpuface.behaviour.totals import ACTIVITY_PREFIX, MAX_PREFIX, MIN_PREFIX, OFF_ROAD, ZONE_MARK, Totals
+from gpuface.behaviour.totals import ACTIVITY, OFF_ROAD, ZONE, Totals
 
 MIN_SEEN_S = 2.0  # a rate or share over less is empty
 DECIMALS = 4
-COUNTS = (
-    "blinks",
-    "long_closures",
-    "microsleeps",
-    "sleeps",
-    "yawns",
-    "looks_away",
-    "long_looks",
-    "glances",
-    "long_glances",
-    "zone_changes",
-    "long_distractions",
-    "time_sharings",
-)
+COUNTS = {"blinks", "long_closures", "microsleeps", "sleeps", "yawns", "looks_away", "long_looks", "glances"}
+COUNTS |= {"long_glances", "zone_changes", "long_distractions", "time_sharings"}
 
 Measures = dict[str, float | None]
 
 
+class _Over:
+    """Reads totals as measures over the time that one of them gives. Nothing found is 0 only where there is some."""
+
+    def __init__(self, totals: Totals, seen: str) -> None:
+        self._totals, self.seen_s = totals, totals[seen]
+
+    def total(self, name: str) -> np.ndarray:
+        return np.where(self.seen_s > ROUNDING_S, self._totals[name], np.nan)
+
+    def share(self, name: str) -> np.ndarray:
+        return self._totals[name] / np.where(self.seen_s >= MIN_SEEN_S - ROUNDING_S, self.seen_s, np.nan)
+
+    def mean_length(self, kind: str) -> np.ndarray:
+        count = self.total(f"count:{kind}")
+        return self._totals[f"length:{kind}"] / np.where(count > 0, count, np.nan)
+
+
 def measures_of(totals: Totals) -> dict[str, np.ndarray]:
     """A float per span under each measure's name; NaN where it is empty."""
-    measures = {"video_s": totals["video"]}
-    measures |= _eye_measures(totals)
-    measures["mouth_seen_s"] = totals["mouth_seen"]
-    measures["yawns"] = _if_seen(totals[f"count:{YAWN}"], totals["mouth_seen"])
-    measures |= _head_measures(totals)
-    measures |= _attention_measures(totals)
-    measures |= _glance_measures(totals, EYES_OFF_ROAD, suffix="")
-    measures |= _off_road_measures(totals)
-    zoned = f"count:{EYES_OFF_ROAD}{ZONE_MARK}"
-    for zone in (name.removeprefix(zoned) for name in totals if name.startswith(zoned)):
-        measures |= _glance_measures(totals, f"{EYES_OFF_ROAD}{ZONE_MARK}{zone}", suffix=f"_{zone}")
-    doing = f"{ACTIVITY_PREFIX}doing:"
-    for activity in (name.removeprefix(doing) for name in totals if name.startswith(doing)):
-        measures |= _activity_measures(totals, activity)
+    parts = ("eyes", "blinks", "mouth", "direction", "gaze", "glance")
+    eyes, blinks, mouth, head, gaze, glance = (_Over(totals, f"{part}_seen") for part in parts)
+    measures = {
+        "video_s": totals["video"],
+        "eyes_seen_s": eyes.seen_s,
+        "eyes_unclear_s": totals["eyes_unclear"],
+        "p80": eyes.share("p80"),
+        "perclos": eyes.share("eyes_shut"),
+        "perclos_slow": eyes.share("eyes_shut_long"),
+        "blinks": blinks.total(f"count:{BLINK}"),
+        "blinks_per_min": 60 * blinks.share(f"count:{BLINK}"),
+        "blink_mean_s": blinks.mean_length(BLINK),
+        "long_closures": eyes.total(f"count:{LONG_CLOSURE}"),
+        "microsleeps": eyes.total("microsleeps"),
+        "sleeps": eyes.total("sleeps"),
+        "mouth_seen_s": mouth.seen_s,
+        "yawns": mouth.total(f"count:{YAWN}"),
+        "direction_seen_s": head.seen_s,
+        "road_centre_share": head.share("head_centred"),
+        "away_share": head.share("head_off_road"),
+        "looks_away": head.total(f"count:{HEAD_OFF_ROAD}"),
+        "look_mean_s": head.mean_length(HEAD_OFF_ROAD),
+        "look_longest_s": head.total(f"max:{HEAD_OFF_ROAD}"),
+        "long_looks": head.total(f"long:{HEAD_OFF_ROAD}"),
+        "attend_mean_s": glance.share("attend"),
+        "attend_min_s": totals["min:attend"],
+        "attend_empty_share": glance.share("attend_empty"),
+        "long_distractions": glance.total("long_distractions"),
+        "time_sharings": glance.total("time_sharings"),
+        "gaze_seen_s": gaze.seen_s,
+        "gaze_centre_share": gaze.share("gaze_centred"),
+        "glance_seen_s": glance.seen_s,
+        "head_only_share": glance.share("head_only"),
+        "eyes_off_road_share": glance.share(f"time:{EYES_OFF_ROAD}"),
+        "off_road_longest_s": glance.total(f"max:{OFF_ROAD}"),
+        "zone_changes": glance.total(f"count:{EYES_OFF_ROAD}") - totals[f"count:{OFF_ROAD}"],
+    }
+    zones = {f"_{zone}": ZONE + zone for zone in _after(f"count:{ZONE}", totals)}
+    for suffix, kind in ({"": EYES_OFF_ROAD} | zones).items():
+        measures[f"eyes_off_road_s{suffix}"] = glance.total(f"time:{kind}")
+        measures[f"glances{suffix}"] = glance.total(f"count:{kind}")
+        measures[f"glance_mean_s{suffix}"] = glance.mean_length(kind)
+        measures[f"glance_longest_s{suffix}"] = glance.total(f"max:{kind}")
+        measures[f"long_glances{suffix}"] = glance.total(f"long:{kind if suffix else OFF_ROAD}")
+    for name in _after(f"{ACTIVITY}doing:", totals):
+        # A coder may add an activity that was not looked for. It then has a time, but no share.
+        seen, known, judged = (_Over(totals, f"{ACTIVITY}{part}:{name}") for part in ("seen", "known", "judged"))
+        measures[f"{name}_s"] = known.total(f"{ACTIVITY}doing:{name}")
+        measures[f"{name}_share"] = seen.share(f"{ACTIVITY}doing_seen:{name}")
+        measures[f"{name}_seen_s"] = seen.seen_s
+        off_road_s = judged.total(f"{ACTIVITY}off_road:{name}")
+        measures[f"{name}_eyes_off_road_s"] = np.where(measures[f"{name}_s"] == 0, 0, off_road_s)
     return measures
 
 
 def without_time(measures: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """For a video whose frame rate is a guess: only shares of its frames stay, as all else rests on lengths."""
-
-    def stays(name: str) -> bool:
-        return name in ("perclos", "p80") or (name.endswith("_share") and name != "attend_empty_share")
-
-    return {name: values if stays(name) else np.full(len(values), np.nan) for name, values in measures.items()}
-
-
-def is_count(name: str) -> bool:
-    return name in COUNTS or name.startswith(("glances_", "long_glances_"))
+    shares = {"perclos", "p80", *(name for name in measures if name.endswith("_share"))} - {"attend_empty_share"}
+    return {name: values if name in shares else np.full(len(values), np.nan) for name, values in measures.items()}
 
 
 def measure_rows(measures: dict[str, np.ndarray]) -> list[Measures]:
     """A dictionary per span, as files hold it: rounded, with whole counts, and None for what is empty."""
-    counts = [is_count(name) for name in measures]
-    rows = np.stack(list(measures.values()), axis=1).round(DECIMALS).tolist()
-    return [dict(zip(measures, map(_cell, row, counts), strict=True)) for row in rows]
+    columns = []
+    for name, values in measures.items():
+        number = int if name in COUNTS or name.startswith(("glances_", "long_glances_")) else float
+        columns.append([None if math.isnan(value) else number(value) for value in values.round(DECIMALS).tolist()])
+    return [dict(zip(measures, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def _cell(value: float, whole: bool) -> float | None:
-    if math.isnan(value):
-        return None
-    return int(value) if whole else value
-
-
-def _eye_measures(totals: Totals) -> dict[str, np.ndarray]:
-    seen_s, blinks = totals["eyes_seen"], totals[f"count:{BLINK}"]
-    return {
-        "eyes_seen_s": seen_s,
-        "eyes_unclear_s": totals["eyes_unclear"],
-        "p80": _per_second(totals["p80"], seen_s),
-        "perclos": _per_second(totals["eyes_shut"], seen_s),
-        "perclos_slow": _per_second(totals["eyes_shut_long"], seen_s),
-        "blinks": _if_seen(blinks, totals["blinks_seen"]),
-        "blinks_per_min": _per_second(60 * blinks, totals["blinks_seen"]),
-        "blink_mean_s": _mean_length(totals, BLINK),
-        "long_closures": _if_seen(totals[f"count:{LONG_CLOSURE}"], seen_s),
-        "microsleeps": _if_seen(totals["microsleeps"], seen_s),
-        "sleeps": _if_seen(totals["sleeps"], seen_s),
-    }
-
-
-def _head_measures(totals: Totals) -> dict[str, np.ndarray]:
-    seen_s = totals["direction_seen"]
-    return {
-        "direction_seen_s": seen_s,
-        "road_centre_share": _per_second(totals["head_centred"], seen_s),
-        "away_share": _per_second(totals["head_off_road"], seen_s),
-        "looks_away": _if_seen(totals[f"count:{HEAD_OFF_ROAD}"], seen_s),
-        "look_mean_s": _if_seen(_mean_length(totals, HEAD_OFF_ROAD), seen_s),
-        "look_longest_s": _if_seen(totals[f"{MAX_PREFIX}{HEAD_OFF_ROAD}"], seen_s),
-        "long_looks": _if_seen(totals[f"long:{HEAD_OFF_ROAD}"], seen_s),
-    }
-
-
-def _attention_measures(totals: Totals) -> dict[str, np.ndarray]:
-    seen_s = totals["glance_seen"]
-    return {
-        "attend_mean_s": _per_second(totals["attend"], seen_s),
-        "attend_min_s": totals[f"{MIN_PREFIX}attend"],
-        "attend_empty_share": _per_second(totals["attend_empty"], seen_s),
-        "long_distractions": _if_seen(totals["long_distractions"], seen_s),
-        "time_sharings": _if_seen(totals["time_sharings"], seen_s),
-        "gaze_seen_s": totals["gaze_seen"],
-        "gaze_centre_share": _per_second(totals["gaze_centred"], totals["gaze_seen"]),
-        "glance_seen_s": seen_s,
-        "head_only_share": _per_second(totals["head_only"], seen_s),
-        "eyes_off_road_share": _per_second(totals[f"time:{EYES_OFF_ROAD}"], seen_s),
-    }
-
-
-def _glance_measures(totals: Totals, name: str, suffix: str) -> dict[str, np.ndarray]:
-    seen_s = totals["glance_seen"]
-    return {
-        f"eyes_off_road_s{suffix}": _if_seen(totals[f"time:{name}"], seen_s),
-        f"glances{suffix}": _if_seen(totals[f"count:{name}"], seen_s),
-        f"glance_mean_s{suffix}": _if_seen(_mean_length(totals, name), seen_s),
-        f"glance_longest_s{suffix}": _if_seen(totals[f"{MAX_PREFIX}{name}"], seen_s),
-        f"long_glances{suffix}": _if_seen(totals[f"long:{name}"], seen_s),
-    }
-
-
-def _off_road_measures(totals: Totals) -> dict[str, np.ndarray]:
-    seen_s = totals["glance_seen"]
-    return {
-        "long_glances": _if_seen(totals[f"long:{OFF_ROAD}"], seen_s),
-        "off_road_longest_s": _if_seen(totals[f"{MAX_PREFIX}{OFF_ROAD}"], seen_s),
-        "zone_changes": _if_seen(totals[f"count:{EYES_OFF_ROAD}"] - totals[f"count:{OFF_ROAD}"], seen_s),
-    }
-
-
-def _activity_measures(totals: Totals, name: str) -> dict[str, np.ndarray]:
-    def seconds(part: str) -> np.ndarray:
-        return totals[f"{ACTIVITY_PREFIX}{part}:{name}"]
-
-    # A coder may add an activity that was not looked for. It then has a time, but no share.
-    doing_s = _if_seen(seconds("doing"), seconds("seen") + seconds("doing"))
-    glances_are_known = (doing_s == 0) | (seconds("glance_seen") > ROUNDING_S)
-    return {
-        f"{name}_s": doing_s,
-        f"{name}_share": _per_second(seconds("doing_seen"), seconds("seen")),
-        f"{name}_seen_s": seconds("seen"),
-        f"{name}_eyes_off_road_s": np.where(glances_are_known, seconds("off_road"), np.nan),
-    }
-
-
-def _per_second(amount: np.ndarray, seen_s: np.ndarray) -> np.ndarray:
-    return amount / np.where(seen_s >= MIN_SEEN_S - ROUNDING_S, seen_s, np.nan)
-
-
-def _mean_length(totals: Totals, name: str) -> np.ndarray:
-    count = totals[f"count:{name}"]
-    return totals[f"length:{name}"] / np.where(count > 0, count, np.nan)
-
-
-def _if_seen(amount: np.ndarray, seen_s: np.ndarray) -> np.ndarray:
-    """Nothing found is 0 only where something could have been."""
-    return np.where(seen_s > ROUNDING_S, amount, np.nan)
+def _after(prefix: str, totals: Totals) -> list[str]:
+    return [name.removeprefix(prefix) for name in totals if name.startswith(prefix)]

@@ -1,48 +1,31 @@
 """One calibration for several clips of one vehicle and driver."""
 
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuface.behaviour.angles import Angles
-from gpuface.behaviour.calibration import Calibration, CalibrationFrames, calibrate, samples_of
+from gpuface.behaviour import calibration
+from gpuface.behaviour.calibration import Calibration, Samples, calibrate, calibrate_trip, samples_of
 from gpuface.behaviour.corrections import rejected_spans
-from gpuface.behaviour.signals import NO_VIDEO, Video, signals_from
-from gpuface.behaviour.stretches import calibrate_trip
+from gpuface.behaviour.signals import NO_VIDEO, Angles, Video, signals_from
 from gpuface.behaviour.verdicts import Correction
 from gpuface.core.columns import HEAD_BOX, Columns
 from gpuface.core.event_settings import EventSettings
 
 CALIBRATED_SETTINGS = ("forward", "forward_gaze", "open_gap")
 MAX_SAMPLES = 500  # of a clip's frames, so that a pool's memory grows with its clips and not with their length
-MAX_SHIFT_HEADS = 1.5  # a head further than this from where the others sit was filmed by another camera
-MAX_SIZE_RATIO = 1.6
-MIN_TELLING_S = 8.0  # a shorter clip may well be one look from start to end
-FACING_FORWARD = 0.6  # of the limits of a look
-MIN_FORWARD_SHARE = 0.1
+OTHER_CAMERA = 1.6  # a head so many heads from where the others sit, or so many times their size, had another camera
 
 
-@dataclass(frozen=True)
-class Seat:
-    """Where a clip's head usually is, and its height, in pixels. NaN with no head."""
-
-    x: float
-    y: float
-    size: float
-
-
-@dataclass(frozen=True)
-class Evidence:
-    samples: CalibrationFrames
-    seat: Seat
+class Evidence(NamedTuple):
+    samples: Samples
+    seat: np.ndarray  # the head's usual x, y and height, in pixels; NaN with no head
     is_recalibrated: bool
 
 
-@dataclass(frozen=True)
-class PooledCalibration:
+class PooledCalibration(NamedTuple):
     calibration: dict[str, Any]  # CALIBRATED_SETTINGS, to lay over the settings of each clip that is not left out
     left_out: dict[str, str]  # the reason, by clip name
 
@@ -53,10 +36,12 @@ def clip_evidence(
     signals = signals_from(columns, settings, rejected_spans(corrections) if len(columns["time_s"]) else (), video)
     samples = samples_of(signals, settings)
     counted = np.flatnonzero(samples.seconds)
-    step = max(math.ceil(len(counted) / MAX_SAMPLES), 1)
-    thinned = samples[counted[::step]]
-    thinned = replace(thinned, seconds=step * thinned.seconds)
-    return Evidence(thinned, _seat(columns, counted), len(calibrate_trip(signals, settings)) > 1)
+    step = len(counted) // MAX_SAMPLES + 1
+    thinned = replace(samples[counted[::step]], seconds=step * samples.seconds[counted[::step]])
+    has_seat = len(counted) and all(name in columns for name in HEAD_BOX)
+    x, y, width, height = (np.median(columns[name][counted]) if has_seat else np.nan for name in HEAD_BOX)
+    seat = np.array([x + width / 2, y + height / 2, height])
+    return Evidence(thinned, seat, len(calibrate_trip(signals, settings)) > 1)
 
 
 def pool(evidence: Mapping[str, Evidence], settings: EventSettings) -> PooledCalibration:
@@ -66,64 +51,30 @@ def pool(evidence: Mapping[str, Evidence], settings: EventSettings) -> PooledCal
     def members() -> dict[str, Evidence]:
         return {name: clip for name, clip in evidence.items() if name not in left_out}
 
-    usual_seat = _usual_seat(list(members().values()))
-    for name, clip in members().items():
-        if _sits_elsewhere(clip.seat, usual_seat):
-            left_out[name] = "the head has another place or size in the picture"
+    if seated := {name: clip for name, clip in members().items() if clip.seat[2] > 0}:
+        seats = np.array([clip.seat for clip in seated.values()])
+        seconds = [clip.samples.seconds.sum() for clip in seated.values()]
+        middle = np.quantile(seats, 0.5, axis=0, weights=seconds, method="inverted_cdf")
+        usual_x, usual_y, usual_size = seats[np.abs(seats - middle).sum(axis=1).argmin()]
+        for name, (x, y, size) in zip(seated, seats, strict=True):
+            if max(max(np.hypot(x - usual_x, y - usual_y), size) / usual_size, usual_size / size) > OTHER_CAMERA:
+                left_out[name] = "the head has another place or size in the picture"
 
-    calibration = _calibrate_together(list(members().values()), settings)
-    for name, clip in members().items():
-        if _faces_elsewhere(clip.samples, calibration, settings):
-            left_out[name] = "the head hardly ever faces the way that it does in the other clips"
+    forward = None if settings.forward else _calibrate_together(list(members().values()), settings).forward
+    for name, (samples, _, _) in members().items():
+        # A short clip may well be one look from start to end.
+        if forward and samples.seconds.sum() > calibration.LONG_ABSENCE_S:
+            facing = (samples.head - forward).reach() <= 2 * calibration.HEAD_SPREAD_DEG
+            if samples.seconds[facing].sum() < calibration.MIN_ROAD_SHARE * samples.seconds.sum():
+                left_out[name] = "the head hardly ever faces the way that it does in the other clips"
 
-    calibration = _calibrate_together(list(members().values()), settings)
-    return PooledCalibration({name: getattr(calibration, name) for name in CALIBRATED_SETTINGS}, left_out)
-
-
-def _seat(columns: Columns, frames: np.ndarray) -> Seat:
-    if not len(frames) or any(name not in columns for name in HEAD_BOX):
-        return Seat(math.nan, math.nan, math.nan)
-    x, y, width, height = (float(np.median(columns[name][frames])) for name in HEAD_BOX)
-    return Seat(x + width / 2, y + height / 2, height)
-
-
-def _usual_seat(clips: list[Evidence]) -> Seat:
-    """That of the clip nearest to the median seat, in which each clip counts for its time."""
-    clips = [clip for clip in clips if clip.seat.size > 0]
-    if not clips:
-        return Seat(math.nan, math.nan, math.nan)
-    seats = np.array([(clip.seat.x, clip.seat.y, clip.seat.size) for clip in clips])
-    seconds = [clip.samples.seconds.sum() for clip in clips]
-    middle = np.quantile(seats, 0.5, axis=0, weights=seconds, method="inverted_cdf")
-    return clips[np.abs(seats - middle).sum(axis=1).argmin()].seat
-
-
-def _sits_elsewhere(seat: Seat, usual: Seat) -> bool:
-    shifted = math.hypot(seat.x - usual.x, seat.y - usual.y) > MAX_SHIFT_HEADS * usual.size
-    resized = seat.size > MAX_SIZE_RATIO * usual.size or usual.size > MAX_SIZE_RATIO * seat.size
-    return shifted or resized
-
-
-def _faces_elsewhere(samples: CalibrationFrames, calibration: Calibration, settings: EventSettings) -> bool:
-    total_s = samples.seconds.sum()
-    if settings.forward or not calibration.forward or total_s < MIN_TELLING_S:
-        return False
-    facing = (samples.head - calibration.forward).reach(settings.away_limits) <= FACING_FORWARD
-    return bool(samples.seconds[facing].sum() < MIN_FORWARD_SHARE * total_s)
+    together = _calibrate_together(list(members().values()), settings)
+    return PooledCalibration({name: getattr(together, name) for name in CALIBRATED_SETTINGS}, left_out)
 
 
 def _calibrate_together(clips: list[Evidence], settings: EventSettings) -> Calibration:
-    if not clips:
-        return Calibration(settings.forward, settings.forward_gaze, None, settings.open_gap)
-    parts = [clip.samples for clip in clips]
-
-    def joined(angles: list[Angles]) -> Angles:
-        return Angles(np.concatenate([part.yaw for part in angles]), np.concatenate([part.pitch for part in angles]))
-
-    together = CalibrationFrames(
-        seconds=np.concatenate([part.seconds for part in parts]),
-        head=joined([part.head for part in parts]),
-        gaze=joined([part.gaze for part in parts]),
-        eye_gap=np.concatenate([part.eye_gap for part in parts]),
-    )
-    return calibrate(together, settings)
+    arrays = [
+        [one.seconds, one.head.yaw, one.head.pitch, one.gaze.yaw, one.gaze.pitch, one.eye_gap] for one, *_ in clips
+    ]
+    seconds, yaw, pitch, gaze_yaw, gaze_pitch, eye_gap = np.hstack([np.zeros((6, 0)), *arrays])
+    return calibrate(Samples(seconds, Angles(yaw, pitch), Angles(gaze_yaw, gaze_pitch), eye_gap), settings)

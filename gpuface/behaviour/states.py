@@ -1,6 +1,7 @@
 """What was decided about each frame. Measures, exports and the review page read this, so each rule is written once."""
 
 from dataclasses import dataclass, field, fields
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,8 +11,7 @@ from gpuface.core.columns import Columns
 SEEN_SUFFIX = "_seen"
 
 
-@dataclass(frozen=True)
-class ActivityStates:
+class ActivityStates(NamedTuple):
     doing: np.ndarray
     seen: np.ndarray  # the activity was looked for in this frame
 

@@ -8,7 +8,10 @@ LONE_FRAME_S = 1 / 15  # a clip of one frame has no interval to measure
 MIN_MISSING_S = 0.15  # a shorter interval is never missing video
 MAX_FRAME_S = 2.0  # and a longer one always is
 MISSING_RATIO = 2.5  # of the intervals nearby
+MAX_BLINK_FRAME_S = 0.21  # below 5 frames a second, most blinks fall between frames
 ROUNDING_S = 1e-4  # so that fifteen frames at 30 a second are not "over 0.5 s"
+
+Runs = tuple[np.ndarray, np.ndarray]  # `first` and `stop`
 
 
 class Timeline:
@@ -42,9 +45,9 @@ class Timeline:
     def __len__(self) -> int:
         return len(self.starts)
 
-    def runs(self, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`first` and `stop` of each run of true frames."""
-        return runs(mask, self.joined)
+    def runs(self, mask: np.ndarray, cut: np.ndarray | None = None) -> Runs:
+        """`first` and `stop` of each run of true frames. `cut` (N-1,) ends a run after the frames that it marks."""
+        return runs(mask, self.joined if cut is None else self.joined & ~cut)
 
     def seconds(self, first: np.ndarray, stop: np.ndarray, where: np.ndarray | None = None) -> np.ndarray:
         """Length of each run, or its integral of `where`."""
@@ -65,7 +68,11 @@ class Timeline:
         stop = np.searchsorted(self.starts, self.starts + window_s / 2, "right")
         return self.mean(first, stop, values)
 
-    def widened(self, first: np.ndarray, stop: np.ndarray, margin_s: float) -> tuple[np.ndarray, np.ndarray]:
+    def shifted(self, values: np.ndarray, offset_s: float) -> np.ndarray:
+        """The value at `offset_s` from each frame."""
+        return np.interp(self.starts + offset_s, self.starts, values) if len(self) else values
+
+    def widened(self, first: np.ndarray, stop: np.ndarray, margin_s: float) -> Runs:
         """Each run with the frames that lie wholly within `margin_s` of it."""
         earliest = self.starts[first] - margin_s - ROUNDING_S
         latest = self.ends[stop - 1] + margin_s + ROUNDING_S
@@ -74,6 +81,12 @@ class Timeline:
     def mask(self, first: np.ndarray, stop: np.ndarray) -> np.ndarray:
         edges = np.bincount(first, minlength=len(self) + 1) - np.bincount(stop, minlength=len(self) + 1)
         return edges.cumsum()[:-1] > 0
+
+    def by_frame(self, first: np.ndarray, stop: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Each run's value in all of its frames, and NaN outside the runs."""
+        spread = np.full(len(self), np.nan)
+        spread[self.mask(first, stop)] = np.repeat(values, stop - first)
+        return spread
 
     def edges(self, values: np.ndarray, first: np.ndarray, stop: np.ndarray, missing: float) -> list[np.ndarray]:
         """The values just before and just after each run; `missing` where there is no video."""
@@ -98,7 +111,7 @@ class Timeline:
         return frame + int(seconds > self.starts[frame] + self.durations[frame] / 2)
 
 
-def runs(mask: np.ndarray, joined: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def runs(mask: np.ndarray, joined: np.ndarray) -> Runs:
     """`first` and `stop` of each run of true frames. A run also ends at a frame that is not `joined` to the next."""
     continues = mask[:-1] & mask[1:] & joined
     opens, closes = mask.copy(), mask.copy()
@@ -107,14 +120,18 @@ def runs(mask: np.ndarray, joined: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return opens.nonzero()[0], closes.nonzero()[0] + 1
 
 
-def median(values: np.ndarray) -> float:
+def median(values: np.ndarray, weights: np.ndarray | None = None) -> float:
     """The upper median. NumPy's own spends longer on checks than a short clip's data takes."""
-    return float(np.partition(values, len(values) // 2)[len(values) // 2])
+    if weights is None or weights.max() < 2 * weights.min():
+        return float(np.partition(values, len(values) // 2)[len(values) // 2])
+    order = np.argsort(values)
+    below = weights[order].cumsum()
+    return float(values[order[np.searchsorted(below, below[-1] / 2)]])
 
 
-def spread(deviations: np.ndarray) -> float:
+def scatter(deviations: np.ndarray, weights: np.ndarray | None = None) -> float:
     """The standard deviation about 0, taken from the median so that outliers do not count."""
-    return 1.483 * median(np.abs(deviations))
+    return 1.483 * median(np.abs(deviations), weights) if len(deviations) else 0.0
 
 
 def extremes(extreme: np.ufunc, values: np.ndarray, first: np.ndarray, stop: np.ndarray) -> np.ndarray:

@@ -1,30 +1,21 @@
 """Seconds and counts of any spans of a clip. They add up, so measures of minutes, epochs and groups all agree."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
-from gpuface.behaviour.blinks import MAX_BLINK_FRAME_S
 from gpuface.behaviour.events import EYES_OFF_ROAD, KINDS, LONG_CLOSURE, Event, frames_in
 from gpuface.behaviour.states import States
-from gpuface.behaviour.timeline import ROUNDING_S, extremes, runs
+from gpuface.behaviour.timeline import MAX_BLINK_FRAME_S, ROUNDING_S, extremes, runs
 from gpuface.core.event_settings import OTHER_ZONE, EventSettings
 
-# Euro NCAP's limits
-MICROSLEEP_S = 1.0
-SLEEP_S = 3.0
-LONG_DISTRACTION_S = 3.0
-
+MICROSLEEP_S, SLEEP_S, LONG_DISTRACTION_S = 1.0, 3.0, 3.0  # Euro NCAP's limits
 P80_OPENNESS = 0.2
-EMPTY_BUFFER_S = 1e-6
 
-# A value per span under each name. Names that begin with one of these are merged so; all others are summed.
-Totals = dict[str, np.ndarray]
-MAX_PREFIX, MIN_PREFIX = "max:", "min:"
-ZONE_MARK = "@"  # "count:eyes_off_road@mirror" is the part of "count:eyes_off_road" in that zone
-OFF_ROAD = "off_road"  # unbroken times off the road
-ACTIVITY_PREFIX = "activity:"
+Totals = dict[str, np.ndarray]  # a value per span under each name. All are sums, but for "max:..." and "min:..."
+OFF_ROAD = "off_road"  # in place of a kind: unbroken times off the road, each of one or more glances
+ZONE = f"{EYES_OFF_ROAD}@"  # before a zone's name, in place of a kind: the glances to that zone
+ACTIVITY = "activity:"
 
 
 def span_totals(
@@ -39,179 +30,120 @@ def span_totals(
 
     With `whole_events`, an event counts at its whole length in the span in which it starts, so that counts add up.
     """
-    start_s, end_s = np.asarray(start_s, float), np.asarray(end_s, float)
-    clock = _SpanClock(states, start_s, end_s)
-    by_kind: dict[str, list[Event]] = defaultdict(list)
-    for event in sorted(events, key=lambda event: event.start_frame):
-        by_kind[event.kind].append(event)
+    spans = np.array([start_s, end_s], float)
+    amounts = _amounts(states)
+    chosen = {kind: [event for event in events if event.kind == kind] for kind in KINDS}
+    zones = [*settings.zones, OTHER_ZONE] if settings.zones else []
+    for zone in zones + sorted({glance.zone for glance in chosen[EYES_OFF_ROAD] if glance.zone} - {*zones}):
+        chosen[ZONE + zone] = [glance for glance in chosen[EYES_OFF_ROAD] if glance.zone == zone]
+        amounts[f"time:{ZONE}{zone}"] = frames_in(chosen[ZONE + zone], EYES_OFF_ROAD, len(states))
+    lengths = {kind: _Lengths(_times(own), spans, whole_events) for kind, own in chosen.items()}
 
-    def lengths_of(own: list[Event]) -> _Lengths:
-        times = np.array([(event.start_s, event.end_s) for event in own]).reshape(-1, 2)
-        return _Lengths(*times.T, start_s, end_s, whole_events)
-
-    def lengths_of_runs(mask: np.ndarray) -> _Lengths:
-        ends = states.time_s + states.duration_s
+    ends = states.time_s + states.duration_s
+    for name, mask in {OFF_ROAD: states.eyes_off_road, "time_sharing": states.time_sharing}.items():
         first, stop = runs(mask, joined=states.time_s[1:] - ends[:-1] < ROUNDING_S)
-        return _Lengths(states.time_s[first], ends[stop - 1], start_s, end_s, whole_events)
+        lengths[name] = _Lengths(np.array([states.time_s[first], ends[stop - 1]]), spans, whole_events)
 
-    totals = _time_totals(states, clock)
-    lengths = {kind: lengths_of(by_kind[kind]) for kind in KINDS}
-    for kind in KINDS:
-        totals |= lengths[kind].totals(kind, settings.long_look_s)
+    totals = _time_totals(states, amounts, spans)
+    totals["time_sharings"] = lengths.pop("time_sharing").count_from(0)
     totals["sleeps"] = lengths[LONG_CLOSURE].count_from(SLEEP_S)
     totals["microsleeps"] = lengths[LONG_CLOSURE].count_from(MICROSLEEP_S) - totals["sleeps"]
-
-    # Glances at one target after another are one unbroken time off the road.
-    off_road = lengths_of_runs(states.eyes_off_road)
-    totals |= off_road.totals(OFF_ROAD, settings.long_look_s)
-    totals["long_distractions"] = off_road.count_from(LONG_DISTRACTION_S)
-    totals["time_sharings"] = lengths_of_runs(states.time_sharing).count_from(0)
-
-    for zone in _zone_names(by_kind[EYES_OFF_ROAD], settings):
-        glances = [glance for glance in by_kind[EYES_OFF_ROAD] if glance.zone == zone]
-        name = f"{EYES_OFF_ROAD}{ZONE_MARK}{zone}"
-        totals |= lengths_of(glances).totals(name, settings.long_look_s)
-        totals[f"time:{name}"] = clock.seconds(frames_in(glances, EYES_OFF_ROAD, len(states)))
-
-    for name, activity in states.activities.items():
-        amounts = {
-            "doing": activity.doing,
-            "seen": activity.seen,
-            "doing_seen": activity.doing & activity.seen,
-            "glance_seen": activity.doing & states.glance_seen,
-            "off_road": activity.doing & states.eyes_off_road,
-        }
-        totals |= {f"{ACTIVITY_PREFIX}{part}:{name}": clock.seconds(amount) for part, amount in amounts.items()}
+    totals["long_distractions"] = lengths[OFF_ROAD].count_from(LONG_DISTRACTION_S)
+    for kind, own in lengths.items():
+        totals[f"count:{kind}"], totals[f"length:{kind}"] = own.count_from(0), own.sum(own.seconds)
+        totals[f"long:{kind}"] = own.sum(own.seconds > settings.long_look_s + ROUNDING_S)
+        totals[f"max:{kind}"] = extremes(np.fmax, own.seconds, own.first, own.stop)
     return totals
 
 
 def glances_cut(events: Sequence[Event], start_s: np.ndarray, end_s: np.ndarray) -> np.ndarray:
     """How many glances cross an edge of each span."""
-    glances = [event for event in events if event.kind == EYES_OFF_ROAD]
-    starts = np.sort([glance.start_s for glance in glances])
-    ends = np.sort([glance.end_s for glance in glances])
-
-    def crossing(begun_before: np.ndarray, lasting_past: np.ndarray) -> np.ndarray:
-        ended = np.searchsorted(ends, np.asarray(lasting_past) + ROUNDING_S, "right")
-        return np.maximum(_before(starts, np.asarray(begun_before)) - ended, 0)
-
-    return crossing(start_s, start_s) + crossing(end_s, end_s) - crossing(start_s, end_s)
+    glances = _times([event for event in events if event.kind == EYES_OFF_ROAD])
+    lengths = _Lengths(glances, np.array([start_s, end_s], float), whole_events=False)
+    return lengths.sum(lengths.is_cut)
 
 
 def stack_totals(parts: Sequence[Totals]) -> Totals:
     """The spans of several clips, one after another. A zone that a clip lacks is unknown, and an activity unseen."""
-    names = dict.fromkeys(name for part in parts for name in part)
-
-    def values(part: Totals, name: str) -> np.ndarray:
-        absent = 0.0 if name.startswith(ACTIVITY_PREFIX) else np.nan
-        return part[name] if name in part else np.full(len(part["video"]), absent)
-
-    return {name: np.concatenate([values(part, name) for part in parts]) for name in names}
+    absent = {name: 0.0 if name.startswith(ACTIVITY) else np.nan for part in parts for name in part}
+    return {
+        name: np.concatenate([part.get(name, np.full(len(part["video"]), value)) for part in parts])
+        for name, value in absent.items()
+    }
 
 
 def merge_totals(totals: Totals, groups: np.ndarray, group_count: int) -> Totals:
     """A row per group, as if its spans were one. `groups` holds each span's group number."""
     merged = {}
     for name, values in totals.items():
-        if name.startswith((MAX_PREFIX, MIN_PREFIX)):
+        if extreme := {"max:": np.fmax, "min:": np.fmin}.get(name[:4]):
             merged[name] = np.full(group_count, np.nan)
-            extreme = np.fmax if name.startswith(MAX_PREFIX) else np.fmin
             extreme.at(merged[name], groups, values)
         else:
             merged[name] = np.bincount(groups, values, group_count)
     return merged
 
 
-def _time_totals(states: States, clock: "_SpanClock") -> Totals:
-    amounts = {
+def _amounts(states: States) -> dict[str, np.ndarray]:
+    """What is summed over time, with a value for each frame."""
+    plain = ("eyes_seen", "eyes_unclear", "mouth_seen", "direction_seen", "head_centred", "glance_seen", "head_only")
+    amounts = {name: getattr(states, name) for name in (*plain, "gaze_seen", "gaze_centred")} | {
         "video": np.ones(len(states), bool),
-        "eyes_seen": states.eyes_seen,
         "blinks_seen": states.eyes_seen & (states.duration_s <= MAX_BLINK_FRAME_S),
         "eyes_shut": states.eyes_seen & states.eyes_shut,
         "eyes_shut_long": states.eyes_seen & states.eyes_shut & states.long_closure,
         "p80": states.eyes_seen & (states.openness <= P80_OPENNESS),
-        "eyes_unclear": states.eyes_unclear,
-        "mouth_seen": states.mouth_seen,
-        "direction_seen": states.direction_seen,
-        "head_centred": states.head_centred,
         "head_off_road": states.direction_seen & states.head_off_road,
-        "glance_seen": states.glance_seen,
-        "head_only": states.head_only,
-        "gaze_seen": states.gaze_seen,
-        "gaze_centred": states.gaze_centred,
         f"time:{EYES_OFF_ROAD}": states.eyes_off_road,
         "attend": np.fmax(states.attend_s, 0),
-        "attend_empty": states.attend_s <= EMPTY_BUFFER_S,
+        "attend_empty": states.attend_s <= ROUNDING_S,
     }
-    totals = {name: clock.seconds(amount) for name, amount in amounts.items()}
-    totals[f"{MIN_PREFIX}attend"] = clock.lowest(states.attend_s)
+    for name, (doing, seen) in states.activities.items():
+        parts = {"doing": doing, "seen": seen, "doing_seen": doing & seen, "known": doing | seen}
+        parts |= {"judged": doing & states.glance_seen, "off_road": doing & states.eyes_off_road}
+        amounts |= {f"{ACTIVITY}{part}:{name}": amount for part, amount in parts.items()}
+    return amounts
+
+
+def _time_totals(states: States, amounts: dict[str, np.ndarray], spans: np.ndarray) -> Totals:
+    """`spans` is (2, S): starts and ends. Time is cut exactly at them."""
+    # An empty frame in front stands for all time before the clip.
+    durations = np.append(0, states.duration_s)
+    frames = np.searchsorted(states.time_s, spans, "right")
+    elapsed_s = spans - np.append(-np.inf, states.time_s)[frames]
+    left_s = np.maximum(durations[frames] - elapsed_s, 0)  # of the frame in which each edge falls
+
+    first, stop = frames[0] + (left_s[0] < ROUNDING_S), frames[1] + (elapsed_s[1] > ROUNDING_S)
+    totals = {"min:attend": extremes(np.fmin, np.append(np.nan, states.attend_s), first, stop)}
+    for name, amount in amounts.items():
+        padded = np.append(False, amount)
+        by_start, by_end = np.cumsum(padded * durations)[frames] - padded[frames] * left_s
+        totals[name] = np.maximum(by_end - by_start, 0)
     return totals
 
 
-def _zone_names(glances: list[Event], settings: EventSettings) -> list[str]:
-    configured = [*settings.zones, OTHER_ZONE] if settings.zones else []
-    reviewers_own = {glance.zone for glance in glances if glance.zone} - {*configured}
-    return configured + sorted(reviewers_own)
-
-
-class _SpanClock:
-    """Sums over spans of something that has a value in each frame."""
-
-    def __init__(self, states: States, start_s: np.ndarray, end_s: np.ndarray) -> None:
-        # An empty frame in front stands for all time before the clip.
-        self._durations = np.append(0, states.duration_s)
-        frame_starts = np.append(-np.inf, states.time_s)
-        edges = np.stack([start_s, end_s])  # (2, span)
-        self._frames = np.searchsorted(states.time_s, edges, "right")
-        # What is left of the frame in which each edge falls
-        elapsed = edges - frame_starts[self._frames]
-        self._left_s = np.maximum(self._durations[self._frames] - elapsed, 0)
-        self._first = self._frames[0] + (self._left_s[0] < ROUNDING_S)
-        self._stop = self._frames[1] + (elapsed[1] > ROUNDING_S)
-
-    def seconds(self, amount: np.ndarray) -> np.ndarray:
-        amount = np.append(False, amount)
-        by_frame_end = np.cumsum(amount * self._durations)
-        by_start, by_end = by_frame_end[self._frames] - amount[self._frames] * self._left_s
-        return np.maximum(by_end - by_start, 0)
-
-    def lowest(self, values: np.ndarray) -> np.ndarray:
-        return extremes(np.fmin, np.append(np.nan, values), self._first, self._stop)
+def _times(events: list[Event]) -> np.ndarray:
+    return np.array(sorted((event.start_s, event.end_s) for event in events)).reshape(-1, 2).T
 
 
 class _Lengths:
-    """The lengths of some events, which are in order and do not overlap, as each span counts them."""
+    """An entry for each pair of a span and an event that it counts. A span's entries run from `first` to `stop`."""
 
-    def __init__(
-        self, onsets: np.ndarray, offsets: np.ndarray, start_s: np.ndarray, end_s: np.ndarray, whole_events: bool
-    ) -> None:
-        first = _before(onsets, start_s) if whole_events else np.searchsorted(offsets, start_s + ROUNDING_S)
-        counts = np.maximum(_before(onsets, end_s) - first, 0)
-        # One entry for each pair of a span and an event that it counts
-        self._stop = counts.cumsum()
-        self._first = self._stop - counts
+    def __init__(self, events: np.ndarray, spans: np.ndarray, whole_events: bool) -> None:
+        """Both are (2, N): starts and ends. The events are in order, and do not overlap."""
+        begun_before, begun_by_end = np.searchsorted(events[0], spans - ROUNDING_S)
+        skipped = begun_before if whole_events else np.searchsorted(events[1], spans[0] + ROUNDING_S)
+        counts = np.maximum(begun_by_end - skipped, 0)
+        self.first, self.stop = counts.cumsum() - counts, counts.cumsum()
         span = np.repeat(np.arange(len(counts)), counts)
-        event = np.arange(len(span)) + (first - self._first)[span]
-        onsets, offsets = onsets[event], offsets[event]
-        if not whole_events:
-            onsets, offsets = np.maximum(onsets, start_s[span]), np.minimum(offsets, end_s[span])
-        self._lengths = offsets - onsets
-
-    def totals(self, name: str, long_s: float) -> Totals:
-        return {
-            f"count:{name}": self._stop - self._first,
-            f"length:{name}": self._sum(self._lengths),
-            f"long:{name}": self._sum(self._lengths > long_s + ROUNDING_S),
-            f"{MAX_PREFIX}{name}": extremes(np.fmax, self._lengths, self._first, self._stop),
-        }
+        whole = events[:, np.arange(len(span)) + (skipped - self.first)[span]]
+        counted = whole if whole_events else whole.clip(*spans[:, span])
+        self.seconds = counted[1] - counted[0]
+        self.is_cut = (np.abs(counted - whole) > ROUNDING_S).any(axis=0)
 
     def count_from(self, min_s: float) -> np.ndarray:
-        return self._sum(self._lengths >= min_s - 2 * ROUNDING_S)
+        return self.sum(self.seconds >= min_s - 2 * ROUNDING_S)
 
-    def _sum(self, values: np.ndarray) -> np.ndarray:
+    def sum(self, values: np.ndarray) -> np.ndarray:
         running = np.append(0, values.cumsum())
-        return running[self._stop] - running[self._first]
-
-
-def _before(times: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    return np.searchsorted(times, edges - ROUNDING_S)
+        return running[self.stop] - running[self.first]

@@ -1,7 +1,7 @@
 """The one model over time that every decision uses: a hidden Markov model with two states, off and on.
 
-Each frame gives evidence for "on", from -1 to 1, which counts for as long as the frame lasts. Changing state has a
-price, so the best path holds an episode only if the evidence in it adds up to `min_evidence_s`, and breaks one only
+Each frame gives evidence for "on", such as log odds, which counts for as long as the frame lasts. Changing state has
+a price, so the best path holds an episode only if the evidence in it adds up to `min_evidence_s`, and breaks one only
 where the evidence against does. As all of it is in seconds, the frame rate does not matter.
 """
 
@@ -10,11 +10,6 @@ import numpy as np
 from gpuface.behaviour.timeline import Timeline
 
 TIE_S = 1e-6
-
-
-def evidence_from(excess: np.ndarray, certain_at: float | np.ndarray) -> np.ndarray:
-    """0 at a boundary, and ±1 once `certain_at` past it, so that one wild frame weighs no more than a clear one."""
-    return np.clip(excess / certain_at, -1, 1)
 
 
 def episodes(timeline: Timeline, evidence: np.ndarray, min_evidence_s: float) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,8 @@
 """Thresholds for events and measures: the config's [events] and [zones] tables. docs/events.md explains each."""
 
 import re
+import tomllib
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
@@ -28,6 +30,12 @@ OWN_NAME = re.compile(
 
 # The state model's weights: for each of its questions, the weight of each piece of evidence.
 StateWeights = dict[str, dict[str, float]]
+STATE_MODEL = Path(__file__).parents[1] / "behaviour/state_model.toml"
+
+
+@cache
+def shipped_weights() -> StateWeights:
+    return tomllib.loads(STATE_MODEL.read_text(encoding="utf-8"))
 
 
 def check_activity_name(name: str) -> str:
@@ -89,6 +97,16 @@ class EventSettings(BaseModel):
     states: StateWeights = {}  # these replace the shipped weights of the same names
     activities: Activities = {}
     activity_model: Path | None = None  # a folder that holds the image-text model; None takes it from the hub
+
+    @field_validator("states")
+    @classmethod
+    def _known_weights(cls, states: StateWeights) -> StateWeights:
+        for question, weights in states.items():
+            if question not in shipped_weights():
+                raise ValueError(f"{question!r} is none of {', '.join(shipped_weights())}")
+            if unknown := weights.keys() - shipped_weights()[question].keys():
+                raise ValueError(f"{min(unknown)!r} is none of {', '.join(shipped_weights()[question])}")
+        return states
 
     @field_validator("activities")
     @classmethod
