@@ -75,3 +75,19 @@ def test_an_activity_of_the_labs_own_is_learned_from_the_embeddings(tmp_path):
     assert list(config["activities"]) == ["reaching_back"]
     events = load(tmp_path / "out")["P3/a"].events.query("kind == 'reaching_back'")
     assert events[["start_s", "end_s"]].values.tolist() == [pytest.approx([25, 40], abs=1.1)]
+
+
+def test_the_state_model_learns_what_a_lab_calls_a_blink(tmp_path):
+    """This lab counts only the blinks in which the lids meet."""
+    rows = []
+    for driver in range(4):
+        trip = Trip(90, seed=driver, reader=True)
+        for start_s in range(2, 88, 4):
+            trip.close_eyes(start_s, start_s + 0.25).close_eyes(start_s + 2, start_s + 2.25, to=0.04)
+            rows.append((f"P{driver}/a", "blink", start_s, start_s + 0.25, ""))
+        store(tmp_path / "out", f"P{driver}/a.mp4", trip.columns())
+        rows.append((f"P{driver}/a", "coded", 0, 90, ""))
+    assert load(tmp_path / "out")["P3/a"].summary.blinks > 35
+    config, _ = fit(tmp_path / "out", [row for row in rows if row[0] != "P3/a"])
+    assert list(config) == ["states"]
+    assert load(tmp_path / "out")["P3/a"].summary.blinks == pytest.approx(22, abs=2)

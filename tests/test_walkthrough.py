@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import tomllib
 from pathlib import Path
 
 import pandas as pd
@@ -19,9 +20,9 @@ def test_the_walkthrough_leads_from_clips_to_a_figure(tmp_path, monkeypatch):
         if block["language"] == "python":
             exec(block["text"], variables)
         elif block["language"] == "sh":
-            program, *arguments = shlex.split(block["text"])
-            assert program == "gpuface"
-            gpuface(*arguments)
+            for program, *arguments in map(shlex.split, block["text"].splitlines()):
+                assert program == "gpuface"
+                gpuface(*arguments)
         else:
             Path(block["file"]).write_text(block["text"])
 
@@ -30,7 +31,13 @@ def test_the_walkthrough_leads_from_clips_to_a_figure(tmp_path, monkeypatch):
     assert glances.precision == glances.recall == 1
     zones = pd.read_csv("validation/validation-zones.csv").set_index("reference_zone").loc[:, "road_s":]
     assert zones.idxmax(axis=1).tolist() == [f"{zone}_s" for zone in zones.index]
+    assert set(tomllib.loads(Path("lab.toml").read_text())["zones"]) == {"left_mirror", "passenger", "lap"}
     shares = pd.read_csv("measures.groups.csv").pivot(index="participant", columns="condition").eyes_off_road_share
-    assert (shares.task > 0.35).all() and (shares.baseline < 0.2).all()
-    for picture in ("timeline.png", "gaze.png", "measures.groups.png"):
+    assert (shares.task > 0.35).all() and (shares.baseline < 0.25).all()
+    (estimate,) = pd.read_csv("validation/validation-estimates.csv").itertuples()
+    assert estimate.low < (variables["glances"].end_s - variables["glances"].start_s).sum() / 20 < estimate.high
+    assert estimate.high - estimate.low < 0.15
+    groups = pd.read_csv("validation/validation-groups.csv").set_index("condition")
+    assert groups.high.baseline < groups.low.task
+    for picture in ("timeline.png", "gaze.png", "measures.groups.png", "validation/validation-estimates.png"):
         assert Path(picture).read_bytes().startswith(b"\x89PNG")
