@@ -61,7 +61,8 @@ def clean_run(clips):
     return contents(clips.with_name("clean"))
 
 
-def test_one_long_clip_is_shared_out_and_gives_the_same_bytes(clips, out):
+def test_one_long_clip_is_shared_out_and_gives_the_same_bytes(clips, out, monkeypatch):
+    monkeypatch.setattr("gpuface.batch.tasks.BYTES_PER_WORKER", 100_000)  # so that all workers start together
     # Twelve windows at a variable rate, of which one is empty and one comes in pieces.
     times = [*range(0, 60_000, 100), *range(60_000, 80_000, 2), *range(80_000, 120_000, 100)]
     clip = make_clip(clips / "slow.mkv", times=times + list(range(140_000, 240_000, 100)))
