@@ -116,3 +116,11 @@ def test_overlays_and_review(videos_in_place):
         assert video.streams.video[0].frames == 18
     assert Path("out/review/index.html").exists()
     check_the_users_work_is_kept()
+
+
+def test_fit_and_its_config():
+    coded = "trip,blink,0.93,1.13\ntrip,blink,2.33,2.53\ntrip,blink,6.93,7.13\ntrip,coded,0,8\n"
+    Path("coding.csv").write_text(f"clip,kind,start_s,end_s\n{coded}")
+    gpuface("fit", "out", "coding.csv", "-o", "lab.toml")
+    gpuface("events", "out", "--config", "lab.toml")
+    check_the_users_work_is_kept()
