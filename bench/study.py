@@ -100,7 +100,6 @@ def main() -> None:
             epochs = write_epochs(work / "epochs.csv", with_copies(folder, trips), minutes)
             title = f"epochs --by, {EPOCHS_A_TRIP * trips:,} in {trips:,} trips"
             report(title, *command, "epochs", folder, epochs, "-o", work / "table.csv", "--by", "clip,condition")
-            report(f"sample, {trips:,} trips", *command, "sample", folder, "-o", work / "sample.csv")
 
 
 if __name__ == "__main__":
