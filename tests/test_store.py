@@ -165,6 +165,13 @@ def test_a_name_stays_when_another_input_joins():
     assert summary(OUT, "frames") == {"day1/x.mp4": ("20",), "day2/y.mp4": ("30",), "b/day1/x.mp4": ("25",)}
 
 
+def test_a_replaced_video_gets_its_name_in_one_run_of_a_higher_folder():
+    make_clip(Path("a/day1/x.mp4"), 25)
+    run(".", OUT)
+    assert summary(OUT, "frames") == {"a/day1/x.mp4": ("25",), "a/day2/y.mp4": ("30",)}
+    assert flagged("corrections_set_aside") == ["a/day1/x.mp4"]
+
+
 def test_a_run_overrules_a_given_threshold_only_by_naming_a_new_one():
     gpuface("events", OUT, "--config", config("[events]\nyawn_s = 3\naway_s = 1"))
     run("a", OUT, config("[events]\nyawn_s = 2"))

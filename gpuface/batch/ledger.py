@@ -118,6 +118,8 @@ class Ledger:
                 if record == clip.record:
                     clip.files.remove(record)
         claim.hold.close()
+        if files.name not in claim.video.names:  # it replaced a video that was named from a lower folder
+            self.catalogue.follow([[claim.video]])
         return status
 
     def fail(self, claim: Claim, reason: str) -> None:
