@@ -27,7 +27,8 @@ from gpuface.core.event_settings import STATE_MODEL, EventSettings, shipped_weig
 from tests.trips import EYES, Trip
 
 SETS = ("night", "cabin", "variations", "blink", "poor_blink", "glance", "infrared")
-VARIATION_WEIGHT = 0.4  # each drive comes in ten or eleven of them
+WEIGHTS = {"cabin": 0.4, "variations": 0.4, "night": 2}  # each cabin clip comes a dozen times
+FOLDS = 13
 MADE_UP_WEIGHT = 0.7
 # The blink set is filmed in good light. These FFmpeg filters make "poor_blink" of it.
 POOR_FILTERS = {
@@ -89,7 +90,7 @@ def coding(cases: Path, name: str, clip: str, times: np.ndarray) -> dict[str, np
         coded["eyes_off_road"][coded["eyes_off_road"] == 0] = np.nan
     if len(pose := rows("cabin_frames.csv").dropna()):
         turn = pose[["yaw", "pitch"]] - pose[["yaw", "pitch"]].iloc[:10].median()
-        turned = np.hypot(*(turn / EventSettings().away_limits).to_numpy().T) > 1
+        turned = np.hypot(*(turn.to_numpy() / EventSettings().away_limits).T) > 1
         coded["head_off_road"] = np.interp(times, pose.frame / 15, turned).round()
     return coded
 
@@ -124,7 +125,7 @@ def examples_in(cases: Path, results: Path) -> dict[tuple[str, str], Example]:
                 coded["long_closure"][(coded["long_closure"] == 0) & briefly_lowered(columns)] = np.nan
             if name == "poor_blink":  # at half the frame rate, too
                 columns, coded = ({key: values[::2] for key, values in part.items()} for part in (columns, coded))
-            weight = VARIATION_WEIGHT if name in ("cabin", "variations") else 1
+            weight = WEIGHTS.get(name, 1)
             examples[name, file] = Example(columns, EventSettings(), coded, weight=weight)
     return examples
 
@@ -138,11 +139,15 @@ def made_up_examples(reader: bool) -> list[Example]:
         scenes = [
             (trip(240).set(EYES[:1], 0, 240).talk(0, 240), {}),
             (trip().talk(0, 20, widest=0.45), {}),
-            (trip().laugh(5, 9).laugh(12, 15), {}),
+            (trip(60).laugh(5, 12).laugh(20, 23).laugh(30, 36).laugh(45, 52), {}),
             (trip().open_mouth(5, 9, to=0.3), {}),
             (trip().talk(0, 20).set(["mouth_gap"], 5, 8).set(["mouth_gap"], 12, 15), {}),
             (trip().open_mouth(5, 8).open_mouth(12, 13.2, to=0.7), {"yawn": [(5, 8), (12, 13.2)]}),
             (trip().open_mouth(5, 8).set(["mouth_gap"], 5.3, 8), {"yawn": [(5, 8)]}),
+            (
+                trip().open_mouth(5, 6, to=0.1).set(["mouth_gap"], 5.5, 8).close_eyes(5.5, 8, droop),
+                {"yawn": [(5.5, 8)]},
+            ),
             (trip().close_eyes(5, 5.15).close_eyes(8, 8.4), {"blink": [(4.95, 5.2), (7.95, 8.45)]}),
             (trip(30).close_eyes(5, 10, to=droop), {}),
             (trip().cast_down(5, 8, low).turn(5, 8, pitch=38), {"eyes_off_road": [(5, 8)]}),
@@ -160,6 +165,14 @@ def made_up_examples(reader: bool) -> list[Example]:
                 {"long_closure": [(5, 8)]},
             ),
         ]
+        if reader:
+            slumped = trip(50).set(["dimness"], 0, 50, 1).close_eyes(30, 50).turn(30, 50, yaw=-35, pitch=-10)
+            scenes.append((slumped, {"long_closure": [(30, 50)]}))
+            scenes.append((trip(40).cast_down(15, 25).turn(15, 25, pitch=30), {"eyes_off_road": [(15, 25)]}))
+        else:
+            for length_s, pitch in ((0.8, 38), (1.5, 32), (3, 44)):
+                looking = trip().close_eyes(4.9, 5 + length_s).turn(5, 5 + length_s, pitch=pitch)
+                scenes.append((looking, {"eyes_off_road": [(5, 5 + length_s)]}))
         for scene, spans in scenes:
             coded = {kind: np.zeros(len(scene.times)) for kind in ("blink", "long_closure", "yawn", "eyes_off_road")}
             for kind, own in spans.items():
@@ -170,6 +183,13 @@ def made_up_examples(reader: bool) -> list[Example]:
 
 def fit(examples: list[Example]) -> dict[str, dict[str, float]]:
     return fit_state_model(examples, {name: dict.fromkeys(own, 0.0) for name, own in shipped_weights().items()})
+
+
+def weights_without(taught: list[tuple[str, Example]]):
+    """A function from a driver to weights that were fitted without that driver's fold."""
+    folds = {driver: index % FOLDS for index, driver in enumerate(sorted({driver for driver, _ in taught} - {""}))}
+    without = cache(lambda fold: fit([example for driver, example in taught if folds.get(driver) != fold]))
+    return lambda driver: without(folds[driver])
 
 
 def write_findings(results: Path, folder: Path, examples: dict[tuple[str, str], Example], weights_for) -> None:
@@ -212,8 +232,7 @@ def main() -> None:
     if args.write:
         STATE_MODEL.write_text(HEADING + text)
     if args.left_out:
-        without = cache(lambda driver: fit([example for own, example in taught if own != driver]))
-        write_findings(args.results[0], args.left_out, newest, without)
+        write_findings(args.results[0], args.left_out, newest, weights_without(taught))
 
 
 if __name__ == "__main__":

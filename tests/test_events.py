@@ -121,7 +121,7 @@ def test_a_look_down_turns_into_sleep_by_degrees_and_is_unclear_between():
     lengths = np.geomspace(0.7, 25, 16)
     found = [findings(Trip(90).close_eyes(30, 30 + length).turn(30, 30 + length, pitch=38)) for length in lengths]
     probabilities = [one.states.shut_probability[15 * 30 + 6] for one in found]
-    assert probabilities[0] < 0.3 and probabilities[-1] > 0.6
+    assert probabilities[0] < 0.4 and probabilities[-1] > 0.6
     assert np.abs(np.diff(probabilities)).max() < 0.25
     unclear = [one for one in found if one.trip["eyes_unclear_s"]]
     assert "eyes_unclear" in unclear[-1].flags

@@ -19,6 +19,7 @@ OPTIONAL_SIGNALS = (*GAZE, "gaze_confidence", "frozen", "calibration_only", "int
 PROFILE_YAW_DEG = 55  # beyond this an open eye is a sliver that reads as shut
 MIN_FACE_PX = 15  # between the eyes: a smaller face is too coarse to read, and is often a back-seat passenger's
 MAX_LOST_FACE_S = 10.0  # a face that is lost for longer may have left, or be someone else's when it returns
+SAMPLED_WEIGHT = 5  # of a frame sampled between epochs, so that unusual epochs do not decide what is usual
 
 Direction = tuple[float, float]  # yaw and pitch, in degrees
 Video = Mapping[str, Any]  # the `video` entry of a table's provenance
@@ -59,7 +60,7 @@ class Signals:
     """One value per frame, which is NaN where it was not seen. Values of the eyes are means of the visible ones."""
 
     timeline: Timeline
-    stands_for_s: np.ndarray  # the frame's length or, for one sampled between epochs, its share of the time between
+    stands_for_s: np.ndarray  # the time for which the frame counts in calibration
     frozen: np.ndarray
     small_face: np.ndarray
     head: np.ndarray  # whether a head was detected or tracked
@@ -112,11 +113,9 @@ def signals_from(
 
     shut, down = of_eyes("shut_log_odds"), of_eyes("down_log_odds")
     lowered = np.clip(probability(shut) + np.nan_to_num(probability(down)), 1e-4, 1 - 1e-4)
-    sampled = column("calibration_only") > 0
-    between_epochs_s = timeline.ends.max(initial=0) - timeline.durations[~sampled].sum()
     return Signals(
         timeline=timeline,
-        stands_for_s=np.where(sampled, between_epochs_s / max(sampled.sum(), 1), timeline.durations),
+        stands_for_s=timeline.durations * np.where(column("calibration_only") > 0, SAMPLED_WEIGHT, 1),
         frozen=frozen,
         small_face=small_face,
         head=head,

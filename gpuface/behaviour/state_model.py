@@ -85,7 +85,9 @@ def find_face_states(signals: Signals, baseline: Baseline, model: StateModel, se
     lids_down = model.log_odds("lids_down", evidence | {"yawning": near_yawn})
     spells, surest = spells_of(lids_down, near_yawn, settings.long_closure_s + ROUNDING_S)
     of_spells = _spell_evidence(signals, evidence, spells, settings) | {"surest": np.fmin(surest / 2, MAYBE)}
-    closure = model.log_odds(LONG_CLOSURE, of_spells, spells)
+    closure = np.minimum(
+        model.log_odds(LONG_CLOSURE, of_spells, spells), 2 * surest + MAYBE / 2
+    )  # the lids must be down
     # In the dark a nod and a look down are much alike, so a closure that rests on darkness alone is in doubt.
     by_day = model.log_odds(LONG_CLOSURE, of_spells | dict.fromkeys(("dimness", "dim_sinking"), 0 * surest))
     is_closure, is_long = closure > 0, timeline.seconds(*spells) >= 2 * AROUND_S
@@ -104,9 +106,10 @@ def find_face_states(signals: Signals, baseline: Baseline, model: StateModel, se
 
     # Inside a spell or a blink, the whole of it bears on each frame.
     whole = probability(np.fmax(timeline.by_frame(*spells, closure), timeline.by_frame(*blinks, blink)))
-    shut = np.where(np.isnan(whole), probability(lids_down), whole * probability(lids_down + MAYBE))
-    shut = np.where(long_closure & np.isnan(shut), whole, shut)
     blinking = timeline.mask(*blinks)
+    steady = np.nan_to_num(timeline.average(lids_down, AROUND_S), nan=MAYBE)
+    in_whole = whole * probability(np.where(blinking, lids_down + MAYBE, steady + MAYBE / 2))
+    shut = np.where(np.isnan(whole) | (np.isnan(lids_down) & ~long_closure), probability(lids_down), in_whole)
     return FaceStates(
         events, openness, shut, yawning, near_yawn, blinking, long_closure, doubtful, unclear, looking_down
     )
@@ -156,7 +159,7 @@ def _spell_evidence(signals: Signals, frames: Evidence, spells: Runs, settings: 
         timeline.mean(first + 1, later, angle) - timeline.mean(earlier, first + 1, angle)
         for angle in (signals.pose.yaw, signals.pose.pitch)
     )
-    evidence["darting"] = np.minimum(2 * Angles(yaw, pitch).reach() / settings.looking_down_deg, 2)
+    evidence["darting"] = np.minimum(2 * Angles(yaw, np.fmax(pitch, 0)).reach() / settings.looking_down_deg, 2)
     nod_deg = timeline.mean(*spells, signals.pose.pitch) - timeline.mean(first + 1, later, signals.pose.pitch)
     evidence["nodding"] = np.clip(2 * nod_deg / settings.looking_down_deg, -1, 1)
     evidence["length"] = np.log(timeline.seconds(*spells))
@@ -184,7 +187,7 @@ def _mouth_evidence(signals: Signals, eyes: Evidence, settings: EventSettings) -
         "mouth_closed_eyes": np.minimum(width, 1) * np.nan_to_num(eyes["narrow_around"]),
         "bobbing": np.nan_to_num(4 * timeline.average(bobbing, 2 * AROUND_S)) * ~covered,
         "covered_closed": np.nan_to_num(timeline.by_frame(first, stop, 2 * joining_in)),
-        "covered_sinking": covered * np.fmax(eyes["sinking"], 0),
+        "covered_sinking": covered * np.fmax(2 * eyes["sinking"] - 1, 0),
     }
 
 

@@ -33,6 +33,7 @@ class Timeline:
         steps = np.where(missing, np.minimum(nearby, usual), steps)
         self.durations = np.append(steps, usual)[: len(self.starts)]
         self.ends = self.starts + self.durations
+        self._windows: dict[float, Runs] = {}
 
     def without(self, skipped: np.ndarray) -> "Timeline":
         """The same frames, of which the `skipped` ones take no time and join no others."""
@@ -53,6 +54,8 @@ class Timeline:
         """Length of each run, or its integral of `where`."""
         if where is None:
             return self.ends[stop - 1] - self.starts[first]
+        if not len(first):
+            return np.zeros(0)
         totals = np.concatenate([[0], np.cumsum(self.durations * where)])
         return totals[stop] - totals[first]
 
@@ -64,9 +67,10 @@ class Timeline:
 
     def average(self, values: np.ndarray, window_s: float) -> np.ndarray:
         """The mean of the values around each frame."""
-        first = np.searchsorted(self.starts, self.starts - window_s / 2)
-        stop = np.searchsorted(self.starts, self.starts + window_s / 2, "right")
-        return self.mean(first, stop, values)
+        if window_s not in self._windows:
+            first = np.searchsorted(self.starts, self.starts - window_s / 2)
+            self._windows[window_s] = first, np.searchsorted(self.starts, self.starts + window_s / 2, "right")
+        return self.mean(*self._windows[window_s], values)
 
     def shifted(self, values: np.ndarray, offset_s: float) -> np.ndarray:
         """The value at `offset_s` from each frame."""

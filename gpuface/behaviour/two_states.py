@@ -46,9 +46,10 @@ def clamped_sum(changes: np.ndarray, limit: float, start: float) -> np.ndarray:
     # Within a run of one sign the sum moves one way, so only the level at each run's start needs a loop.
     rising = changes > 0
     first = np.flatnonzero(np.append(True, rising[1:] != rising[:-1]))
-    levels = [start]
+    level, levels = start, [start]
     for change in np.add.reduceat(changes, first)[:-1].tolist():
-        levels.append(min(max(levels[-1] + change, 0), limit))
+        level += change
+        levels.append(level := 0 if level < 0 else limit if level > limit else level)
     total = changes.cumsum()
     total_before = total[first] - changes[first]
     offsets = np.repeat(levels - total_before, np.diff(first, append=len(changes)))
