@@ -93,9 +93,10 @@ class StoredClip:
 
     def events(self) -> "list[Event]":
         """The events as they are stored, by whichever release."""
-        from gpuface.store.findings import read_events
+        from gpuface.store.findings import read_edited_events, read_events
 
-        return read_events(self.path(layout.EVENTS))
+        read = read_events if self.is_intact(layout.EVENTS) else read_edited_events
+        return read(self.path(layout.EVENTS))
 
     def stored_states(self) -> "States | None":
         from gpuface.store.findings import read_states

@@ -1,5 +1,6 @@
 """The files that hold a clip's states, events and measures."""
 
+import csv
 import json
 import math
 from pathlib import Path
@@ -62,6 +63,26 @@ def write_events(path: Path, events: list[Event]) -> None:
 
 
 def read_events(path: Path) -> list[Event]:
+    """Read an events file that is just as gpuface wrote it."""
+    with path.open(encoding="utf-8", newline="") as file:
+        return [
+            Event(
+                kind=row["kind"],
+                start_frame=int(row["start_frame"]),
+                end_frame=int(row["end_frame"]),
+                start_s=float(row["start_s"]),
+                end_s=float(row["end_s"]),
+                direction=row["direction"] or None,
+                confidence=float(row["confidence"]) if row["confidence"] else None,
+                corrected=row["corrected"] == "true",
+                zone=row.get("zone") or None,  # release 0.1 had no zones
+            )
+            for row in csv.DictReader(file)
+        ]
+
+
+def read_edited_events(path: Path) -> list[Event]:
+    """Read one that a spreadsheet may have saved, which takes twice as long."""
     sheet = read_sheet(path, [name for name in EVENT_COLUMNS if name != "zone"], ["zone"])  # version 1 has no zones
     confidences = sheet.numbers("confidence", allow_empty=True).tolist()
     columns = {
