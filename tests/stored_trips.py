@@ -13,12 +13,12 @@ from typer.testing import CliRunner
 
 from gpuface.batch.findings import draft_results
 from gpuface.batch.ledger import Ledger
+from gpuface.batch.tasks import Recipe
 from gpuface.cli import app
 from gpuface.core.config import load_config, provenance
+from gpuface.core.identity import VideoIdentity, stamp_of
 from gpuface.store.clip import read_clips
 from gpuface.store.clip_files import names_in, names_set_aside
-from gpuface.store.identity import VideoIdentity, stamp_of
-from gpuface.store.recipe import Recipe
 
 WIDTH, HEIGHT = 160, 120
 MARKUP = "=<img src=x onerror=alert(1)> \"a\" & 'b', ü #1 100%.mp4"

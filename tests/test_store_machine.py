@@ -54,7 +54,7 @@ class Study(RuleBasedStateMachine):
         self.for_folder = EventSettings().away_s
         self.inner = None  # the files of a result folder inside the first
         self.patches = pytest.MonkeyPatch()
-        self.patches.setattr("gpuface.store.identity.SAMPLE_BYTES", 4)
+        self.patches.setattr("gpuface.core.identity.SAMPLE_BYTES", 4)
 
     def teardown(self):
         self.patches.undo()

@@ -67,7 +67,7 @@ def test_parts_equal_one_pass(intact):
 
 
 def test_spans_of_one_open_video_equal_one_pass_in_any_order(intact, monkeypatch):
-    monkeypatch.setattr("gpuface.video.source.MIN_SEEK_S", 0.2)
+    monkeypatch.setattr("gpuface.video.file.MIN_SEEK_S", 0.2)
     times, frames, _ = read(intact)
     with open_video(intact) as video:
         for start_s, length_s in [(0.1, 0.2), (0.3, 0.1), (1.5, 0.3), (0.9, 0.3), (2.6, 9), (0, 0.1), (2.3, 0.1)]:

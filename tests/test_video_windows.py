@@ -14,9 +14,8 @@ from hypothesis import strategies as st
 from videos import number_of, numbered, write
 
 from gpuface.video import View, file, open_video, window_seconds, windowing, windows
-from gpuface.video.clock import Clock
 from gpuface.video.picture import Picture
-from gpuface.video.reader import Reader
+from gpuface.video.reader import Clock, Reader
 from gpuface.video.windowing import Scratch
 
 views = st.builds(

@@ -16,6 +16,7 @@ from gpuface.batch.tasks import (
     AnalysePart,
     CutIntoParts,
     FindEvents,
+    Job,
     Join,
     PartRows,
     Result,
@@ -26,7 +27,6 @@ from gpuface.batch.tasks import (
 from gpuface.core.columns import Columns
 from gpuface.core.errors import GpufaceError, VideoError
 from gpuface.engine.parts import BURST_S, Part, burst_in, numbered, plan_parts, plan_spans
-from gpuface.store.recipe import Job
 from gpuface.video import Segment, Video, VideoInfo
 
 if TYPE_CHECKING:

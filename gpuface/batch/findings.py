@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuface.batch.tasks import Drafted, Job, TableFacts
 from gpuface.behaviour.events import Event
 from gpuface.behaviour.findings import RULES, Findings, find
 from gpuface.behaviour.signals import NO_VIDEO, Video
@@ -16,11 +17,10 @@ from gpuface.behaviour.verdicts import Correction
 from gpuface.core.activities import EMBEDDING, embeddings_by_row, split_embeddings
 from gpuface.core.columns import Columns
 from gpuface.core.event_settings import EventSettings
+from gpuface.core.identity import content_id_of
 from gpuface.store import layout
 from gpuface.store.clip import StoredClip
 from gpuface.store.findings import read_signals, write_findings
-from gpuface.store.identity import content_id_of
-from gpuface.store.recipe import Drafted, Job, TableFacts
 from gpuface.store.tables import read_provenance, rounded, write_chunks, write_table
 
 ACTIVITY_MODEL = "activity_model_hash"  # a key of the provenance's `video`

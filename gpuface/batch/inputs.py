@@ -14,10 +14,10 @@ from pathlib import Path
 
 from gpuface.core.errors import GpufaceError, printable
 from gpuface.core.files import TEMPORARY_PREFIX, short_hash
+from gpuface.core.identity import VideoIdentity
 from gpuface.core.pictures import is_numbered_picture
 from gpuface.sheets.sheet import Row, read_column, read_sheet
 from gpuface.store import layout
-from gpuface.store.identity import VideoIdentity
 from gpuface.store.layout import Extra
 from gpuface.store.names import ClipIndex, UnknownClipError
 

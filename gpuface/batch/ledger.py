@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from gpuface.batch.moves import Catalogue, set_aside_replaced
+from gpuface.batch.tasks import Drafted, Job, Recipe, TableFacts
 from gpuface.core.errors import GpufaceError, VideoError, printable
 from gpuface.core.files import Checksum, checksum
+from gpuface.core.identity import Spans, VideoIdentity
 from gpuface.core.release import FORMAT_VERSION
 from gpuface.store import layout
 from gpuface.store.choices import Choices, FolderChoices, Values, event_values
 from gpuface.store.clip import StoredClip, folder_choices, read_clips
 from gpuface.store.clip_files import BusyError, ClipFiles
-from gpuface.store.identity import Spans, VideoIdentity
-from gpuface.store.recipe import Drafted, Job, Recipe, TableFacts
 from gpuface.store.status import DONE, FAILED, PARTIAL, UNFINISHED, Status, row_settings
 
 NOT_FINISHED = "not finished: its run was stopped, or is still at work"

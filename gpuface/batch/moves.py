@@ -14,10 +14,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuface.core.errors import GpufaceError, printable
+from gpuface.core.identity import VideoIdentity
 from gpuface.store import layout
 from gpuface.store.clip import StoredClip, read_clips
 from gpuface.store.clip_files import BusyError, ClipFiles, names_set_aside
-from gpuface.store.identity import VideoIdentity
 from gpuface.store.status import Status
 from gpuface.store.summary import Index
 

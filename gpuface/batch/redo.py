@@ -17,6 +17,7 @@ from gpuface.behaviour.verdicts import Correction
 from gpuface.core.errors import GpufaceError, printable
 from gpuface.core.event_settings import EventSettings
 from gpuface.core.files import checksum, link_or_copy
+from gpuface.core.progress import on_all_cores
 from gpuface.sheets.sheet import read_sheet, write_rows
 from gpuface.store import layout
 from gpuface.store.choices import Choices, Values, checked
@@ -25,7 +26,6 @@ from gpuface.store.clip_files import ClipFiles, Draft, names_in
 from gpuface.store.corrections import combined, write_corrections
 from gpuface.store.findings import read_signals, write_findings
 from gpuface.store.folder import ResultFolder
-from gpuface.store.progress import on_all_cores
 from gpuface.store.status import Status
 from gpuface.store.summary import Index, check_summary, is_as_written, write_folder_sheet
 

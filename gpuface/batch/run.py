@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING
 
 from gpuface.batch.inputs import Shard, find_clips, with_epochs
 from gpuface.batch.report import Reporter, RunReport
-from gpuface.batch.tasks import ExtraColumns, Setup, WorkerPool
+from gpuface.batch.tasks import ExtraColumns, Recipe, Setup, WorkerPool
 from gpuface.core.errors import GpufaceError
 from gpuface.store import layout
-from gpuface.store.recipe import Recipe
 from gpuface.store.summary import check_summary
 
 if TYPE_CHECKING:

@@ -14,6 +14,7 @@ from gpuface.batch.tasks import (
     CutIntoParts,
     Failed,
     FindEvents,
+    Job,
     Join,
     Message,
     PartRows,
@@ -24,9 +25,8 @@ from gpuface.batch.tasks import (
     useful_workers,
 )
 from gpuface.core.errors import GpufaceError
+from gpuface.core.identity import VideoIdentity
 from gpuface.store.clip_files import BusyError
-from gpuface.store.identity import VideoIdentity
-from gpuface.store.recipe import Job
 
 RECHECK_S = 0.5
 TASKS_PER_WORKER = 2  # at least, that the work left is cut into

@@ -18,8 +18,8 @@ from gpuface.core.config import load_config
 from gpuface.core.devices import usable_cores
 from gpuface.core.errors import GpufaceError, printable
 from gpuface.core.pictures import PICTURE_SUFFIXES, read_picture
+from gpuface.core.progress import progress
 from gpuface.sheets.sheet import Sheet, read_sheet
-from gpuface.store.progress import progress
 from gpuface.store.tables import check_replaceable, write_table
 
 if TYPE_CHECKING:

@@ -1,31 +1,44 @@
-"""The command line. Each command is a module with a `command` function that imports its work only when called."""
+"""The command line. Each command imports its work only when it is called."""
 
 import gc
 import logging
 import sys
-from importlib import import_module
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
+from gpuface.cli import coding, pose_features, results, video
 from gpuface.core.errors import GpufaceError
 from gpuface.core.release import VERSION
 
 # In the order that `--help` lists them.
-COMMANDS = (
-    "demo", "run", "faces", "preview", "events", "epochs", "review", "overlay", "export", "sample", "evaluate",
-    "fit", "train", "doctor",
-)  # fmt: skip
+COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": video.demo_command,
+    "run": video.run_command,
+    "faces": video.faces_command,
+    "preview": video.preview_command,
+    "events": results.events_command,
+    "epochs": results.epochs_command,
+    "review": coding.review_command,
+    "overlay": results.overlay_command,
+    "export": results.export_command,
+    "sample": coding.sample_command,
+    "evaluate": coding.evaluate_command,
+    "fit": coding.fit_command,
+    "train": video.train_command,
+    "doctor": video.doctor_command,
+}
 
 app = typer.Typer(
-    help="Driver head, landmarks, pose, gaze, eyes and mouth from in-car video.",
+    help="Driver head, landmarks, pose, gaze, eyes, mouth and activities from in-car video.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for name in COMMANDS:
-    app.command(name)(import_module(f"gpuface.cli.{name}").command)
-app.add_typer(import_module("gpuface.cli.pose_features").app, name="pose-features")
+for name, command in COMMANDS.items():
+    app.command(name)(command)
+app.add_typer(pose_features.app, name="pose-features")
 
 
 class _PlainLines(logging.Handler):

@@ -1,3 +1,5 @@
+"""The commands that learn head pose for one camera."""
+
 from pathlib import Path
 from typing import Annotated
 

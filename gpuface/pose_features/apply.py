@@ -21,8 +21,8 @@ from gpuface.pose_features.model import NOSE_BASE, NOSE_TIP, OUTER_LEFT, OUTER_R
 from gpuface.pose_features.perceptron import predict
 from gpuface.pose_features.settings import Feature, gray_error
 from gpuface.video import Video, open_video
+from gpuface.video.file import Source
 from gpuface.video.picture import Picture
-from gpuface.video.source import Source
 
 PATCH = 128
 PATCH_FACES = 2.8  # a patch's side, in distances between the outer eye corners

@@ -8,13 +8,13 @@ from gpuface.behaviour.timeline import Timeline
 from gpuface.behaviour.verdicts import Span
 from gpuface.core.errors import GpufaceError, printable
 from gpuface.core.files import short_hash
+from gpuface.core.progress import on_all_cores
 from gpuface.review.clip_data import Json, clock_data, zones_of
 from gpuface.review.overlay import write_excerpt
 from gpuface.review.page_folder import MAX_CLIPS, PageFolder
 from gpuface.sheets.sheet import read_sheet
 from gpuface.store.clip import StoredClip
 from gpuface.store.folder import ResultFolder
-from gpuface.store.progress import on_all_cores
 
 TASK = "coding"
 MARGIN_S = 1  # shown on both sides, so that an event at a span's edge can be told for what it is

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from gpuface.core.errors import ForeignFileError, GpufaceError, VideoError
 from gpuface.core.files import checksum, short_hash
+from gpuface.core.identity import sample_id_in
 from gpuface.store import layout
 from gpuface.store.clip_files import ClipFiles, names_in
-from gpuface.store.identity import sample_id_in
 from gpuface.store.layout import Extra
 from gpuface.store.status import FAILED, UNFINISHED, Status, read_trip
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from gpuface.core.errors import GpufaceError
+from gpuface.core.identity import sample_id_in
 from gpuface.store import layout
 from gpuface.store.clip import StoredClip, read_clips
 from gpuface.store.clip_files import ClipFiles, names_in
-from gpuface.store.identity import sample_id_in
 from gpuface.store.names import ClipIndex, as_number, backwards, loose, without_climb
 from gpuface.store.summary import Index
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from gpuface.core.errors import ForeignFileError
 from gpuface.core.files import Checksum, atomic_path
+from gpuface.core.identity import Spans, Stamp, VideoIdentity
 from gpuface.core.release import FORMAT_VERSION, check_version
-from gpuface.store.identity import Spans, Stamp, VideoIdentity
 
 DONE, PARTIAL, FAILED = "done", "partial", "failed"
 UNFINISHED = "unfinished"  # holds the name of a clip that has no results yet

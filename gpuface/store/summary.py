@@ -17,12 +17,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuface.core.errors import ForeignFileError
 from gpuface.core.files import Checksum, atomic_path, checksum, keep_if_edited, short_hash
+from gpuface.core.progress import on_all_cores
 from gpuface.sheets.sheet import protect_text
 from gpuface.store import layout
 from gpuface.store.clip import StoredClip, folder_choices, read_clips
 from gpuface.store.clip_files import locked, names_in
 from gpuface.store.names import as_number, backwards, loose
-from gpuface.store.progress import on_all_cores
 from gpuface.store.status import row_settings
 
 if TYPE_CHECKING:

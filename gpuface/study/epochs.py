@@ -16,10 +16,10 @@ from gpuface.behaviour.timeline import ROUNDING_S
 from gpuface.behaviour.totals import Totals, glances_cut, merge_totals, span_totals, stack_totals
 from gpuface.core.errors import GpufaceError, printable
 from gpuface.core.event_settings import EventSettings
+from gpuface.core.progress import on_all_cores
 from gpuface.sheets.sheet import Sheet, read_sheet
 from gpuface.store.clip import StoredClip
 from gpuface.store.folder import ResultFolder
-from gpuface.store.progress import on_all_cores
 from gpuface.study.groups import Groups, columns_named, drivers_of, plot_groups, titles_beside
 from gpuface.study.outputs import check_not_input, save_figure, save_rows
 

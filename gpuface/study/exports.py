@@ -23,11 +23,11 @@ from gpuface.behaviour.timeline import ROUNDING_S
 from gpuface.core.columns import ANGLES, GAZE, LANDMARK_X, LANDMARK_Y, Columns
 from gpuface.core.errors import printable
 from gpuface.core.files import relative_url
+from gpuface.core.progress import for_each
 from gpuface.sheets.sheet import protect_text
 from gpuface.store.clip import StoredClip
 from gpuface.store.folder import ResultFolder
 from gpuface.store.layout import Extra
-from gpuface.store.progress import for_each
 from gpuface.store.tables import to_arrow
 from gpuface.study.states import undecided
 

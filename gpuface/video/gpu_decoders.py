@@ -12,9 +12,9 @@ from av.video.stream import VideoStream
 from torch import Tensor
 
 from gpuface.core.errors import VideoError
+from gpuface.video.file import Pictures, Source
 from gpuface.video.picture import Picture, View, is_limited
 from gpuface.video.reader import Reader
-from gpuface.video.source import Pictures, Source
 
 NVDEC_CODECS = ("h264", "hevc", "vp9")  # their standards fix every pixel, so any decoder gives the same luma
 DECORD_CODECS = ("h264", "hevc")

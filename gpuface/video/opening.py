@@ -8,9 +8,8 @@ from gpuface.core.errors import GpufaceError, VideoError
 from gpuface.core.release import DEMO_CLIP
 from gpuface.video.clip import Segment, Video, check_fps
 from gpuface.video.container import open_stream, states_no_rate
-from gpuface.video.file import Decoder, VideoFile
+from gpuface.video.file import Decoder, Source, VideoFile
 from gpuface.video.folder import FrameFolder, JoinedTrip
-from gpuface.video.source import Source
 
 if TYPE_CHECKING:
     import torch

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuface.behaviour.events import BLINK, EYES_OFF_ROAD, LONG_CLOSURE
 from gpuface.core.errors import printable
-from gpuface.store.progress import progress
+from gpuface.core.progress import progress
 from gpuface.study.coding.files import EYES_SHUT, ROAD, UNSEEN
 from gpuface.study.coding.ratings import EYES_OFF_ROAD_S, GPUFACE, Coding, GpufaceRating, Rating
 from gpuface.study.coding.spans import Spans, match_events

@@ -17,9 +17,9 @@ from gpuface.core.activities import EMBEDDING, embeddings_by_row
 from gpuface.core.config import Config
 from gpuface.core.errors import GpufaceError, printable
 from gpuface.core.event_settings import MAX_ZONES, OTHER_ZONE, ZONE_NAME, EventSettings, Zone, check_activity_name
+from gpuface.core.progress import on_all_cores, progress
 from gpuface.store.clip import StoredClip
 from gpuface.store.folder import ResultFolder
-from gpuface.store.progress import on_all_cores, progress
 from gpuface.study.coding.files import BUILT_IN, plain_name, read_coding
 from gpuface.study.coding.ratings import Coding, GpufaceRating
 from gpuface.study.coding.sampling import read_sample

@@ -10,10 +10,10 @@ import numpy as np
 
 from gpuface.core.columns import ANGLES, GAPS, GAZE, HEAD_BOX, LANDMARK_X, LANDMARK_Y, Columns
 from gpuface.core.errors import GpufaceError, VideoError, printable
+from gpuface.core.progress import progress
 from gpuface.sheets.sheet import Sheet
 from gpuface.store.clip import StoredClip
 from gpuface.store.folder import ResultFolder
-from gpuface.store.progress import progress
 from gpuface.store.tables import read_frames
 from gpuface.study.coding.statistics import ratio
 from gpuface.study.outputs import Report, Row

@@ -15,11 +15,11 @@ import numpy as np
 from gpuface.batch.findings import states_of
 from gpuface.core.errors import GpufaceError
 from gpuface.core.files import short_hash
+from gpuface.core.progress import on_all_cores
 from gpuface.core.release import PROVENANCE_SUFFIX
 from gpuface.sheets.sheet import Sheet, read_sheet
 from gpuface.store.clip import StoredClip
 from gpuface.store.folder import ResultFolder
-from gpuface.store.progress import on_all_cores
 from gpuface.study.coding.files import CODED, CodedSpan
 from gpuface.study.coding.ratings import Coding, GpufaceRating, analysed_time
 from gpuface.study.coding.spans import NO_SPANS, Spans

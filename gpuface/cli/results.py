@@ -1,11 +1,20 @@
+"""The commands that work on a result folder's stored tables."""
+
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from gpuface.core.errors import GpufaceError, printable
 
-def command(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Output folder of `gpuface run`.")],
+MAX_RATE_HZ = 1000
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="Output folder of `gpuface run`.")]
+
+
+def events_command(
+    folder: Folder,
     # A Typer option has exactly one value, so the level after --pool and further corrections arrive as arguments.
     more: Annotated[list[str] | None, typer.Argument(metavar="", hidden=True)] = None,
     output: Annotated[
@@ -89,3 +98,82 @@ def _named_in(config: str) -> dict[str, Any]:
     if config.lower() in (path.stem for path in CONFIGS.glob("*.toml")):
         return settings.model_dump(mode="json", exclude_none=True, exclude={"zones", "activities"})
     return settings.model_dump(mode="json", include=settings.model_fields_set)
+
+
+def epochs_command(
+    folder: Folder,
+    epochs: Annotated[
+        Path, typer.Argument(metavar="EPOCHS.csv", help="clip,start_s,end_s and any columns of your own.")
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE.csv", help="A row of measures per epoch.")],
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN,...", help="Also pool the epochs by these columns, into a table and a plot."),
+    ] = None,
+) -> None:
+    """Measure spans of the analysed clips, such as the seconds before a near-crash and their baselines."""
+    from gpuface.study.epochs import write_epoch_tables
+
+    columns = [name for listed in by or () for name in listed.split(",")]
+    text, measured_any = write_epoch_tables(folder, epochs, output, columns)
+    print(text)
+    raise typer.Exit(0 if measured_any else 1)
+
+
+def overlay_command(
+    folder: Folder,
+    clip: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this clip, or this folder's. Repeatable.")
+    ] = None,
+    anonymous: Annotated[
+        bool, typer.Option("--anonymous", help="Draw the marks with no video, as CLIP.anonymous.mp4.")
+    ] = False,
+) -> None:
+    """Write each clip as a video with its landmarks, pose and gaze, and what was decided about each frame."""
+    from gpuface.core.progress import for_each
+    from gpuface.review.overlay import ensure_overlay
+    from gpuface.store.clip import StoredClip
+    from gpuface.store.folder import ResultFolder
+
+    def draw(stored: StoredClip) -> None:
+        print(printable(str(ensure_overlay(stored, anonymous))))
+
+    failed = for_each(ResultFolder(folder).analysed(clip or ()), "overlays", draw)
+    raise typer.Exit(1 if failed else 0)
+
+
+class Target(StrEnum):
+    STATES = "states"
+    OPENFACE = "openface"
+    ELAN = "elan"
+
+
+def export_command(
+    folder: Folder,
+    to: Annotated[
+        Target,
+        typer.Option(
+            case_sensitive=False, help="Each frame's decisions and angles, OpenFace 2's CSV, or an ELAN file of events."
+        ),
+    ],
+    rate: Annotated[
+        float | None, typer.Option(metavar="HZ", help="Rows of states a second.", show_default="one per frame")
+    ] = None,
+    spaces: Annotated[
+        bool, typer.Option("--spaces", help="A space after each comma, for OpenFace scripts that read ' confidence'.")
+    ] = False,
+    clip: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this clip or folder. Repeatable.")
+    ] = None,
+) -> None:
+    """Write each clip's results for another tool, beside its frame table."""
+    if rate is not None and to != Target.STATES:
+        raise GpufaceError("--rate goes with --to states")
+    if rate is not None and not 0 < rate <= MAX_RATE_HZ:
+        raise GpufaceError(f"--rate must be above 0 and at most {MAX_RATE_HZ}")
+
+    from gpuface.study.exports import export_all
+
+    failed, count, suffix = export_all(folder, clip or (), to, rate, spaces)
+    print(f"Exported {count - failed:,} of {count:,} clips as *{suffix} under {folder}")
+    raise typer.Exit(1 if failed else 0)
