@@ -167,6 +167,18 @@ def made_up_examples(reader: bool) -> list[Example]:
         ]
         if reader:
             slumped = trip(50).set(["dimness"], 0, 50, 1).close_eyes(30, 50).turn(30, 50, yaw=-35, pitch=-10)
+            # Behind a rim, the reader can take a look for shut eyes, and shut eyes for a look.
+            for length_s, angles in (
+                (1.2, {"pitch": 34}),
+                (2, {"yaw": 10, "pitch": 35}),
+                (3.5, {"yaw": -55, "pitch": 45}),
+            ):
+                looking = trip().set(["glasses"], 0, 20, 1).close_eyes(5, 5 + length_s, 2 * low)
+                scenes.append(
+                    (looking.turn(5, 5 + length_s, ramp=0.5, **angles), {"eyes_off_road": [(5, 5 + length_s)]})
+                )
+            dozing = trip().set(["glasses"], 0, 20, 1).cast_down(5, 9, 3 * low).turn(6.5, 9, ramp=2, pitch=22)
+            scenes.append((dozing, {"long_closure": [(5, 9)]}))
             scenes.append((slumped, {"long_closure": [(30, 50)]}))
             scenes.append((trip(40).cast_down(15, 25).turn(15, 25, pitch=30), {"eyes_off_road": [(15, 25)]}))
         else:

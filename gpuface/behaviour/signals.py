@@ -74,6 +74,7 @@ class Signals:
     lowered_log_odds: np.ndarray  # that the eyes are shut or cast down, and not open
     down_log_odds: np.ndarray  # that they are cast down, and not shut
     dimness: np.ndarray
+    glasses: np.ndarray
 
 
 def signals_from(
@@ -129,6 +130,7 @@ def signals_from(
         lowered_log_odds=np.log(lowered / (1 - lowered)),
         down_log_odds=(down - shut) / 2,
         dimness=column("dimness"),
+        glasses=column("glasses"),
     )
 
 

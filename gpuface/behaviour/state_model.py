@@ -89,7 +89,8 @@ def find_face_states(signals: Signals, baseline: Baseline, model: StateModel, se
         model.log_odds(LONG_CLOSURE, of_spells, spells), 2 * surest + MAYBE / 2
     )  # the lids must be down
     # In the dark a nod and a look down are much alike, so a closure that rests on darkness alone is in doubt.
-    by_day = model.log_odds(LONG_CLOSURE, of_spells | dict.fromkeys(("dimness", "dim_sinking"), 0 * surest))
+    lit = {"bright_darting": of_spells["darting"], "bright_away": of_spells["away"], "dim_sinking": 0 * surest}
+    by_day = model.log_odds(LONG_CLOSURE, of_spells | lit)
     is_closure, is_long = closure > 0, timeline.seconds(*spells) >= 2 * AROUND_S
     is_doubtful = is_closure & is_long & ((closure < MAYBE) | (by_day < 0))
     is_unclear = ~is_closure & is_long & (closure > -MAYBE / 2)
@@ -132,6 +133,7 @@ def _eye_evidence(signals: Signals, baseline: Baseline, open_gap: np.ndarray, se
     plainest = lowered if np.isfinite(signals.down_log_odds).any() else closed
     sinking = np.clip(timeline.average(turn.pitch, AROUND_S) / settings.looking_down_deg, -1, 1)
     dimness = np.nan_to_num(signals.dimness)
+    plain_view = (1 - dimness) * (1 - signals.glasses)  # in the dark or behind a rim, shut eyes look cast down too
     before, after = timeline.shifted(plainest, -LID_TRAVEL_S), timeline.shifted(plainest, LID_TRAVEL_S)
     briefly = np.fmax(plainest - np.maximum(before, after), 0)
     return {
@@ -141,7 +143,8 @@ def _eye_evidence(signals: Signals, baseline: Baseline, open_gap: np.ndarray, se
         "lowered": lowered,
         "briefly": briefly,
         "dim_briefly": dimness * briefly,
-        "cast_down": 2 * probability(signals.lowered_log_odds) * np.tanh(signals.down_log_odds / 2) * (1 - dimness),
+        "cast_down": 2 * probability(signals.lowered_log_odds) * np.tanh(signals.down_log_odds / 2) * plain_view,
+        "away": np.minimum(Angles(turn.yaw, np.fmax(turn.pitch, 0)).reach(settings.away_limits), 2),
         "sinking": sinking,
         "turning": np.minimum(np.abs(turn.yaw) / settings.away_yaw_deg, 2),
         "dimness": dimness,
@@ -152,7 +155,7 @@ def _eye_evidence(signals: Signals, baseline: Baseline, open_gap: np.ndarray, se
 def _spell_evidence(signals: Signals, frames: Evidence, spells: Runs, settings: EventSettings) -> Evidence:
     """In a look the head darts off as the lids fall. A sleeper's lids fall first, and stay down."""
     timeline, first = signals.timeline, spells[0]
-    names = ("cast_down", "sinking", "turning", "dimness", "dim_sinking")
+    names = ("cast_down", "sinking", "turning", "away", "dimness", "dim_sinking")
     evidence = {name: timeline.mean(*spells, frames[name]) for name in names}
     earlier, later = timeline.widened(first, first + 1, LID_TRAVEL_S + AROUND_S / 4)
     yaw, pitch = (
@@ -162,7 +165,7 @@ def _spell_evidence(signals: Signals, frames: Evidence, spells: Runs, settings: 
     evidence["darting"] = np.minimum(2 * Angles(yaw, np.fmax(pitch, 0)).reach() / settings.looking_down_deg, 2)
     nod_deg = timeline.mean(*spells, signals.pose.pitch) - timeline.mean(first + 1, later, signals.pose.pitch)
     evidence["nodding"] = np.clip(2 * nod_deg / settings.looking_down_deg, -1, 1)
-    evidence["length"] = np.log(timeline.seconds(*spells))
+    evidence |= {f"bright_{name}": (1 - evidence["dimness"]) * evidence[name] for name in ("darting", "away")}
     evidence["lasting"] = np.clip(3 * timeline.seconds(*spells) / MAX_LOST_FACE_S - 1, 0, 3)
     return {name: np.nan_to_num(values) for name, values in evidence.items()}
 
