@@ -109,7 +109,8 @@ def find_face_states(signals: Signals, baseline: Baseline, model: StateModel, se
     whole = probability(np.fmax(timeline.by_frame(*spells, closure), timeline.by_frame(*blinks, blink)))
     blinking = timeline.mask(*blinks)
     steady = np.nan_to_num(timeline.average(lids_down, AROUND_S), nan=MAYBE)
-    in_whole = whole * probability(np.where(blinking, lids_down + MAYBE, steady + MAYBE / 2))
+    in_blink = lids_down + MAYBE * (1 - evidence["dimness"])  # in the dark, a brief dip is often noise
+    in_whole = np.minimum(whole, probability(np.where(blinking, in_blink, steady + MAYBE / 2)))
     shut = np.where(np.isnan(whole) | (np.isnan(lids_down) & ~long_closure), probability(lids_down), in_whole)
     return FaceStates(
         events, openness, shut, yawning, near_yawn, blinking, long_closure, doubtful, unclear, looking_down
