@@ -148,8 +148,7 @@ def _glance_limits(gaze: Angles, seconds: np.ndarray, settings: EventSettings) -
         on_road = (gaze.reach(tuple(limits)) <= 1) & (seconds > 0)
         spreads = [3 * scatter(angle[on_road], seconds[on_road]) for angle in (gaze.yaw, gaze.pitch)]
         limits = np.clip(spreads, narrowest, np.maximum(narrowest, settings.away_limits))
-    yaw, pitch = limits.round(1).tolist()
-    return yaw, pitch
+    return round(float(limits[0]), 1), round(float(limits[1]), 1)
 
 
 # Directions. `dwell` and `scores` are seconds by (yaw, pitch) in the bins of BIN_CENTRES, and a peak is one bin.

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuface.behaviour.activities import FoundActivities, find_activities
-from gpuface.behaviour.attention import attend_buffer, time_sharing
 from gpuface.behaviour.calibration import MIN_STRETCH_S, Baseline, Calibration, Stretch, baseline_of, calibrate_trip
 from gpuface.behaviour.corrections import correct_events
 from gpuface.behaviour.events import BLINK, EYES_OFF_ROAD, HEAD_OFF_ROAD, KINDS, LONG_CLOSURE, YAWN, Event, frames_in
-from gpuface.behaviour.glances import Glances, find_glances
+from gpuface.behaviour.glances import Glances, attend_buffer, find_glances, time_sharing
 from gpuface.behaviour.measures import Measures, measure_rows, measures_of, without_time
 from gpuface.behaviour.signals import CONDITIONS, NO_VIDEO, Signals, Video, signals_from
 from gpuface.behaviour.state_model import FaceStates, StateModel, find_face_states
@@ -200,6 +199,5 @@ def _usual(values: np.ndarray) -> float | None:
 
 
 def _described(stretch: Stretch, timeline: Timeline) -> dict[str, float | None]:
-    start_s = round(float(timeline.starts[stretch.frames.start]), 4)
-    end_s = round(float(timeline.ends[stretch.frames.stop - 1]), 4)
-    return {"start_s": start_s, "end_s": end_s, **stretch.calibration.cells()}
+    start_s, end_s = float(timeline.starts[stretch.frames][0]), float(timeline.ends[stretch.frames][-1])
+    return {"start_s": round(start_s, 4), "end_s": round(end_s, 4), **stretch.calibration.cells()}

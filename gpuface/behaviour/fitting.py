@@ -79,13 +79,12 @@ def fit_state_model(examples: Sequence[Example], prior: StateWeights | None = No
 def _answers(coded: dict[str, np.ndarray], decided: Decisions) -> dict[str, np.ndarray]:
     """What the coding says to each question in each frame; NaN where it says nothing."""
     unknown = np.full(len(decided.signals.timeline), np.nan)
-    blink, closure, yawn = (coded.get(kind, unknown) for kind in (BLINK, LONG_CLOSURE, YAWN))
+    kinds = (BLINK, LONG_CLOSURE, YAWN, EYES_OFF_ROAD, "eyes_shut")
+    blink, closure, yawn, off_road, shut = (coded.get(kind, unknown) for kind in kinds)
     # Outside long closures the eyes are open, but in a blink or a yawn they may be either.
     may_blink = np.where(np.isnan(blink), decided.face.blinking, blink == 1)
     may_be_shut = may_blink | (yawn == 1)
-    shut = np.where((closure == 0) & may_be_shut, np.nan, closure)
-    shut = np.where(np.isnan(coded.get("eyes_shut", unknown)), shut, coded.get("eyes_shut", unknown))
-    off_road = coded.get(EYES_OFF_ROAD, unknown)
+    shut = np.where(np.isnan(shut), np.where((closure == 0) & may_be_shut, np.nan, closure), shut)
     is_lowered = decided.face.openness < 1 - MIN_OPEN_SHARE  # a look down says nothing against lids being down
     return {
         YAWN: yawn,

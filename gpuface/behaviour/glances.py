@@ -1,4 +1,4 @@
-"""Looks away from the road, which the head makes, and glances, which the gaze makes or else the head stands in for."""
+"""Looks away from the road by the head, glances by the gaze, and the published rules of distraction built on them."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from gpuface.behaviour.events import DIRECTIONS, EYES_OFF_ROAD, HEAD_OFF_ROAD, E
 from gpuface.behaviour.signals import MAX_LOST_FACE_S, Angles, Signals, probability
 from gpuface.behaviour.state_model import LID_TRAVEL_S, FaceStates, StateModel
 from gpuface.behaviour.timeline import ROUNDING_S, Runs, Timeline
-from gpuface.behaviour.two_states import episodes
+from gpuface.behaviour.two_states import clamped_sum, episodes
 from gpuface.core.event_settings import OTHER_ZONE, EventSettings
 
 # A direction's "reach" is its distance from forward, which is 1 at the limits of a look or a glance.
@@ -17,6 +17,13 @@ CERTAIN_REACH = 0.25  # this far past a boundary a frame counts in full, so that
 MIN_EVIDENCE_S = 0.18  # of such frames, to make a glance or to break one
 HIDDEN_EVIDENCE = -0.6
 MIN_MOVING_SPEED = 2.0  # reach a second
+
+# AttenD and Euro NCAP's time-sharing both go by the unbroken time off the road, however many targets it visits.
+ATTEND_BUFFER_S = 2.0
+ATTEND_REFILL_DELAY_S = 0.1
+ATTEND_GRACE_S = 1.0  # for mirrors and instruments
+SHARING_OFF_ROAD_S = 10.0
+SHARING_WINDOW_S = 30.0
 
 
 class Glances(NamedTuple):
@@ -68,15 +75,14 @@ def find_glances(
     glances = _by_target(timeline, off_road, target, zone, settings)
 
     def events(kind: str, runs: Runs, angles: Angles, reach: np.ndarray, zones: list[str] | None) -> list[Event]:
-        # A face lost on a turn is as far off as any.
+        # A face that is lost counts as far off.
         evidence = {
             "reach": np.log(timeline.mean(*runs, np.fmax(np.fmin(reach, 3), 1 / 3))),
             "head_reach": timeline.mean(*runs, np.fmin(head_reach, 2)),
             "length": np.log(timeline.seconds(*runs).clip(MIN_EVIDENCE_S, settings.long_look_s)),
         }
         confidence = probability(model.log_odds(kind, evidence, runs))
-        mean = Angles(timeline.mean(*runs, angles.yaw), timeline.mean(*runs, angles.pitch))
-        directions = [DIRECTIONS[index] for index in _direction(mean, settings)]
+        directions = [DIRECTIONS[index] for index in _direction(angles.mean(timeline, *runs), settings)]
         return events_from_runs(kind, timeline, *runs, confidence, directions, zones)
 
     names = [OTHER_ZONE, *settings.zones]
@@ -172,7 +178,7 @@ def _by_target(timeline: Timeline, off_road: Runs, target: Angles, zone: np.ndar
     dwells = timeline.seconds(first, stop) >= settings.away_s - ROUNDING_S
     first, stop = first[dwells], stop[dwells]
 
-    mean = Angles(timeline.mean(first, stop, target.yaw), timeline.mean(first, stop, target.pitch))
+    mean = target.mean(timeline, first, stop)
     move, earlier, later = mean[1:] - mean[:-1], label[first[:-1]], label[first[1:]]
     has_zone = np.minimum(earlier, later) < 0
     is_apart = np.where(has_zone, move.reach(settings.glance_limits), move.reach(settings.away_limits)) >= 1
@@ -180,3 +186,41 @@ def _by_target(timeline: Timeline, off_road: Runs, target: Angles, zone: np.ndar
     cut = np.zeros(len(timeline), bool)
     cut[stop[:-1][(earlier != later) & is_apart & is_unbroken] - 1] = True
     return timeline.runs(inside, cut=cut[:-1])
+
+
+def attend_buffer(
+    timeline: Timeline, off_road: np.ndarray, in_driving_zone: np.ndarray, shut: np.ndarray, seen: np.ndarray
+) -> np.ndarray:
+    """Seconds left at the end of each frame. The buffer starts full, and stands still in unseen time."""
+    first, stop = timeline.runs(off_road)
+    left_road_s = np.where(off_road, timeline.by_frame(first, stop, timeline.starts[first]), np.inf)
+    drains_from = np.where(shut, -np.inf, left_road_s + ATTEND_GRACE_S * in_driving_zone)
+    drained = np.clip(timeline.ends - drains_from, 0, timeline.durations)
+
+    last_away = np.maximum.accumulate(np.where(off_road | shut, timeline.ends, -np.inf))
+    refilled = np.clip(timeline.ends - last_away - ATTEND_REFILL_DELAY_S, 0, timeline.durations)
+    return clamped_sum(refilled * seen - drained, ATTEND_BUFFER_S, start=ATTEND_BUFFER_S)
+
+
+def time_sharing(timeline: Timeline, off_road: np.ndarray) -> np.ndarray:
+    """Frames from the glance that brings a series to 10 s off road within 30 s, to the end of that series.
+
+    A series ends with as long on the road as fills AttenD's buffer, which is gpuface's own choice.
+    """
+    first, stop = timeline.runs(off_road)
+    if len(first) < 2:
+        return np.zeros(len(timeline), bool)
+    starts, ends = timeline.starts[first], timeline.ends[stop - 1]
+    opens_series = np.append(True, starts[1:] - ends[:-1] >= ATTEND_BUFFER_S - ROUNDING_S)
+    series = opens_series.cumsum() - 1
+
+    off_road_by_end = np.cumsum(ends - starts)
+    edges = np.stack([starts, ends], axis=1).ravel()
+    off_road_by_edge = np.stack([off_road_by_end - (ends - starts), off_road_by_end], axis=1).ravel()
+    window_starts = np.maximum(ends - SHARING_WINDOW_S, starts[opens_series][series])
+    in_window = off_road_by_end - np.interp(window_starts, edges, off_road_by_edge)
+
+    # One glance alone, however long, is a long distraction and shares nothing.
+    reached = np.flatnonzero((in_window >= SHARING_OFF_ROAD_S - ROUNDING_S) & ~opens_series)
+    last_of_series = np.searchsorted(series, series[reached], "right") - 1
+    return timeline.mask(first[reached], stop[last_of_series])

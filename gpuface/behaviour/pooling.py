@@ -33,7 +33,7 @@ class PooledCalibration(NamedTuple):
 def clip_evidence(
     columns: Columns, settings: EventSettings, corrections: Sequence[Correction] = (), video: Video = NO_VIDEO
 ) -> Evidence:
-    signals = signals_from(columns, settings, rejected_spans(corrections) if len(columns["time_s"]) else (), video)
+    signals = signals_from(columns, settings, rejected_spans(corrections), video)
     samples = samples_of(signals, settings)
     counted = np.flatnonzero(samples.seconds)
     step = len(counted) // MAX_SAMPLES + 1

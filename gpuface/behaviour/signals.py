@@ -49,6 +49,9 @@ class Angles:
         yaw, pitch = (np.nan, np.nan) if other is None else (other.yaw, other.pitch)
         return Angles(np.where(kept, self.yaw, yaw), np.where(kept, self.pitch, pitch))
 
+    def mean(self, timeline: Timeline, first: np.ndarray, stop: np.ndarray) -> "Angles":
+        return Angles(timeline.mean(first, stop, self.yaw), timeline.mean(first, stop, self.pitch))
+
     def reach(self, limits: "Angles | Direction" = (1, 1)) -> np.ndarray:
         """The distance from zero, which is 1 on the ellipse that has the half-axes `limits`."""
         yaw, pitch = (limits.yaw, limits.pitch) if isinstance(limits, Angles) else limits
@@ -95,7 +98,7 @@ def signals_from(
     if not video.get("view", {}).get("region_named"):
         head &= ~small_face
     for span in unseen:
-        head[slice(*timeline.frames_between(*span))] = False
+        head[slice(*np.searchsorted((timeline.starts + timeline.ends) / 2, span))] = False
 
     # Landmarks fitted to the back of a head or to a hand still give angles, and gaps that look sure of themselves.
     pose = Angles(column("yaw"), column("pitch"))

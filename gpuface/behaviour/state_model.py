@@ -85,9 +85,8 @@ def find_face_states(signals: Signals, baseline: Baseline, model: StateModel, se
     lids_down = model.log_odds("lids_down", evidence | {"yawning": near_yawn})
     spells, surest = spells_of(lids_down, near_yawn, settings.long_closure_s + ROUNDING_S)
     of_spells = _spell_evidence(signals, evidence, spells, settings) | {"surest": np.fmin(surest / 2, MAYBE)}
-    closure = np.minimum(
-        model.log_odds(LONG_CLOSURE, of_spells, spells), 2 * surest + MAYBE / 2
-    )  # the lids must be down
+    # However the head moves, a closure needs lids that are down at some time.
+    closure = np.minimum(model.log_odds(LONG_CLOSURE, of_spells, spells), 2 * surest + MAYBE / 2)
     # In the dark a nod and a look down are much alike, so a closure that rests on darkness alone is in doubt.
     lit = {"bright_darting": of_spells["darting"], "bright_away": of_spells["away"], "dim_sinking": 0 * surest}
     by_day = model.log_odds(LONG_CLOSURE, of_spells | lit)
@@ -100,7 +99,7 @@ def find_face_states(signals: Signals, baseline: Baseline, model: StateModel, se
     )
 
     taken = yawning | long_closure | looking_down | unclear
-    blinks, blink = _blinks(signals, evidence, open_gap, taken, model, settings)
+    blinks, blink = _blinks(signals, evidence, taken, model, settings)
     events = events_from_runs(YAWN, timeline, *yawns, probability(yawn[is_yawn]))
     events += events_from_runs(LONG_CLOSURE, timeline, *_chosen(spells, is_closure), probability(closure[is_closure]))
     events += events_from_runs(BLINK, timeline, *blinks, probability(blink))
@@ -138,6 +137,7 @@ def _eye_evidence(signals: Signals, baseline: Baseline, open_gap: np.ndarray, se
     before, after = timeline.shifted(plainest, -LID_TRAVEL_S), timeline.shifted(plainest, LID_TRAVEL_S)
     briefly = np.fmax(plainest - np.maximum(before, after), 0)
     return {
+        "open_gap": open_gap,
         "closed": closed,
         "narrow": narrow,
         "narrow_around": timeline.average(narrow, AROUND_S),
@@ -159,12 +159,10 @@ def _spell_evidence(signals: Signals, frames: Evidence, spells: Runs, settings: 
     names = ("cast_down", "sinking", "turning", "away", "dimness", "dim_sinking")
     evidence = {name: timeline.mean(*spells, frames[name]) for name in names}
     earlier, later = timeline.widened(first, first + 1, LID_TRAVEL_S + AROUND_S / 4)
-    yaw, pitch = (
-        timeline.mean(first + 1, later, angle) - timeline.mean(earlier, first + 1, angle)
-        for angle in (signals.pose.yaw, signals.pose.pitch)
-    )
-    evidence["darting"] = np.minimum(2 * Angles(yaw, np.fmax(pitch, 0)).reach() / settings.looking_down_deg, 2)
-    nod_deg = timeline.mean(*spells, signals.pose.pitch) - timeline.mean(first + 1, later, signals.pose.pitch)
+    at_onset = signals.pose.mean(timeline, first + 1, later)
+    dart = at_onset - signals.pose.mean(timeline, earlier, first + 1)
+    evidence["darting"] = np.minimum(2 * np.hypot(dart.yaw, np.fmax(dart.pitch, 0)) / settings.looking_down_deg, 2)
+    nod_deg = timeline.mean(*spells, signals.pose.pitch) - at_onset.pitch
     evidence["nodding"] = np.clip(2 * nod_deg / settings.looking_down_deg, -1, 1)
     evidence |= {f"bright_{name}": (1 - evidence["dimness"]) * evidence[name] for name in ("darting", "away")}
     evidence["lasting"] = np.clip(3 * timeline.seconds(*spells) / MAX_LOST_FACE_S - 1, 0, 3)
@@ -196,16 +194,11 @@ def _mouth_evidence(signals: Signals, eyes: Evidence, settings: EventSettings) -
 
 
 def _blinks(
-    signals: Signals,
-    eyes: Evidence,
-    open_gap: np.ndarray,
-    taken: np.ndarray,
-    model: StateModel,
-    settings: EventSettings,
+    signals: Signals, eyes: Evidence, taken: np.ndarray, model: StateModel, settings: EventSettings
 ) -> tuple[Runs, np.ndarray]:
     """The blinks and their log odds. A candidate is a brief dip of the gap that touches no `taken` frame."""
     timeline, gap, visible = signals.timeline, signals.eye_gap, np.isfinite(signals.eye_gap)
-    level = _open_level(timeline, gap).clip(min=MIN_OPEN_SHARE * open_gap)
+    level = _open_level(timeline, gap).clip(min=MIN_OPEN_SHARE * eyes["open_gap"])
     # Glare, gaze and noise move the gap too. The more they do in this clip, the deeper a dip must be.
     noise = MIN_DIP_SCATTERS * scatter((level - gap)[visible])
     dipped = gap < np.minimum(settings.blink_share * level, np.maximum(level - noise, level / 2))

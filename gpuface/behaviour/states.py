@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuface.behaviour.events import BLINK, EYES_OFF_ROAD, HEAD_OFF_ROAD, LONG_CLOSURE, YAWN
+from gpuface.behaviour.events import KINDS
 from gpuface.core.columns import Columns
 
 SEEN_SUFFIX = "_seen"
@@ -74,8 +74,7 @@ class States:
         return getattr(self, SEEN_FIELD[kind]) if kind in SEEN_FIELD else self._activity(kind).seen
 
     def _activity(self, name: str) -> ActivityStates:
-        never = np.zeros(len(self), bool)
-        return self.activities.get(name, ActivityStates(never, never))
+        return self.activities.get(name, ActivityStates(*np.zeros((2, len(self)), bool)))
 
     def to_columns(self) -> Columns:
         columns = {name: getattr(self, name) for name in STATE_COLUMNS}
@@ -85,12 +84,8 @@ class States:
 
     @classmethod
     def from_columns(cls, columns: Columns) -> "States":
-        count = len(columns["time_s"])
-        not_in_format_2 = {
-            "eyes_unclear": np.zeros(count, bool),
-            "shut_probability": np.full(count, np.nan, np.float32),
-        }
-        columns = not_in_format_2 | columns
+        unknown = np.full(len(columns["time_s"]), np.nan, np.float32)
+        columns = {"eyes_unclear": unknown > 0, "shut_probability": unknown} | columns  # format 2 lacks these
         names = [name for name in columns if name not in STATE_COLUMNS and name + SEEN_SUFFIX in columns]
         activities = {name: ActivityStates(columns[name], columns[name + SEEN_SUFFIX]) for name in names}
         return cls(**{name: columns[name] for name in STATE_COLUMNS}, activities=activities)
@@ -99,10 +94,4 @@ class States:
 STATE_COLUMNS = tuple(column.name for column in fields(States) if column.name != "activities")
 
 # Each built-in kind of event has a field of its own name. This is the field that says whether it could have been seen.
-SEEN_FIELD = {
-    BLINK: "eyes_seen",
-    LONG_CLOSURE: "eyes_seen",
-    YAWN: "mouth_seen",
-    HEAD_OFF_ROAD: "direction_seen",
-    EYES_OFF_ROAD: "glance_seen",
-}
+SEEN_FIELD = dict(zip(KINDS, ("eyes_seen", "eyes_seen", "mouth_seen", "direction_seen", "glance_seen"), strict=True))

@@ -105,15 +105,6 @@ class Timeline:
         fill = before & after & (self.seconds(first, stop) <= longest_s + ROUNDING_S)
         return mask | self.mask(first[fill], stop[fill])
 
-    def frames_between(self, start_s: float, end_s: float) -> tuple[int, int]:
-        """`first` and `stop` of the frames whose middles lie in a span; of the nearest frame if none does."""
-        first = min(self._frame_from(start_s), len(self) - 1)
-        return first, max(self._frame_from(end_s), first + 1)
-
-    def _frame_from(self, seconds: float) -> int:
-        frame = max(int(np.searchsorted(self.starts, seconds, "right")) - 1, 0)
-        return frame + int(seconds > self.starts[frame] + self.durations[frame] / 2)
-
 
 def runs(mask: np.ndarray, joined: np.ndarray) -> Runs:
     """`first` and `stop` of each run of true frames. A run also ends at a frame that is not `joined` to the next."""

@@ -7,17 +7,15 @@ where the evidence against does. As all of it is in seconds, the frame rate does
 
 import numpy as np
 
-from gpuface.behaviour.timeline import Timeline
+from gpuface.behaviour.timeline import Runs, Timeline
 
 TIE_S = 1e-6
 
 
-def episodes(timeline: Timeline, evidence: np.ndarray, min_evidence_s: float) -> tuple[np.ndarray, np.ndarray]:
+def episodes(timeline: Timeline, evidence: np.ndarray, min_evidence_s: float) -> Runs:
     """`first` and `stop` of each run of "on". Evidence of -inf forces "off", and so does missing video."""
     seconds = np.maximum(evidence * np.maximum(timeline.durations, TIE_S), -min_evidence_s)
     after_missing = np.flatnonzero(~timeline.joined) + 1
-    if not len(after_missing):
-        return timeline.runs(best_path(seconds, min_evidence_s))
     is_on = best_path(np.insert(seconds, after_missing, -min_evidence_s), min_evidence_s)
     return timeline.runs(np.delete(is_on, after_missing + np.arange(len(after_missing))))
 
