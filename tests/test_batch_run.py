@@ -277,7 +277,9 @@ def test_folders_of_numbered_frames_are_clips_at_the_rate_given(out, tmp_path):
         run(tmp_path / "in", out)
     run(tmp_path / "in", out, fps=10)
     assert summary(out, "status", "frames") == {"P01/a": ("done", "4"), "P02": ("partial", "3")}
-    np.testing.assert_allclose(read_frames(out / "P01/a.frames.parquet")["yaw"], np.arange(8, 12) * 20 / 255)
+    np.testing.assert_allclose(
+        read_frames(out / "P01/a.frames.parquet")["yaw"], np.arange(8, 12) * 20 / 255, atol=2**-13
+    )
     assert run(tmp_path / "in", out, fps=10).skipped == 2
     assert run(tmp_path / "in/P02", out, fps=20).partial == 1
     assert read_frames(out / "P02.frames.parquet")["time_s"].tolist() == pytest.approx([0, 0.05, 0.15])

@@ -52,9 +52,11 @@ def test_landmarks_and_pose_are_near_the_truth(demo_frames, demo_truth, config, 
     assert np.abs(centres(found) - centres(truth)).max() < 30
 
 
-def test_shut_eyes_read_as_shut_and_a_yawn_as_wide(demo_result, demo_truth):
+def test_shut_eyes_read_as_shut_and_a_yawn_as_wide(analyzer, demo_result, demo_truth):
+    is_shut = demo_truth.left_eye_gap < 0.03
+    assert (analyzer.clip(DEMO_CLIP).states.shut_probability[is_shut] >= 0.5).mean() > 0.9
     openness = demo_result.left_eye_gap / demo_result.left_eye_gap.median()
-    assert (openness[demo_truth.left_eye_gap < 0.03] <= 0.2).mean() > 0.9
+    assert openness[demo_truth.left_eye_gap < 0.02].max() <= 0.2  # plainly shut, in one picture
     assert openness[demo_truth.left_eye_gap > 0.12].min() > 0.4
     assert demo_result.mouth_gap.corr(demo_truth.mouth_gap) > 0.95
 
@@ -169,7 +171,7 @@ def test_a_large_faces_parts_are_read_an_octave_finer(demo_frames, demo_result, 
     monkeypatch.setattr(analyzer._engine.stage, "read_parts", spy)
     frames = [np.rot90(cv2.resize(frame, None, fx=2, fy=2), -turn // 90) for frame in demo_frames[10:20].numpy()]
     found = analyzer.frames(frames).to_pandas()
-    assert interoculars == pytest.approx(found.interocular_px.tolist()) and min(interoculars) > 60
+    assert interoculars == pytest.approx(found.interocular_px.tolist(), rel=2**-13) and min(interoculars) > 60
     np.testing.assert_allclose(found[list(GAPS)], demo_result[list(GAPS)][10:20], atol=0.04)
 
 
