@@ -152,7 +152,9 @@ def _from_move_to_move(timeline: Timeline, first: np.ndarray, stop: np.ndarray, 
     # A frame on the road stays between two times off it.
     new_first = start_of_move((step > min_step) & np.append(timeline.joined, False), first)
     new_first = np.minimum(np.maximum(new_first, np.append(0, stop[:-1] + 1)), first)
-    return new_first, np.maximum(start_of_move(step < -min_step, stop), first + 1)
+    # The eyes often lead the head back and then wait for it, so one slower frame does not begin a new move.
+    returning = np.minimum(step, (step + np.append(0, step[:-1])) / 2) < -min_step
+    return new_first, np.maximum(start_of_move(returning & (step < 0), stop), first + 1)
 
 
 def _direction(angles: Angles, settings: EventSettings) -> np.ndarray:
