@@ -43,7 +43,7 @@ class Landmarks:
 
 
 @dataclass(frozen=True)
-class Samples:
+class LabelledFeatures:
     rows: np.ndarray  # (N,) of the labels: those with landmarks and an angle
     values: dict[str, Tensor]  # (N, size) by feature
     landmark_angles: np.ndarray  # (N, 8)
@@ -84,7 +84,7 @@ def run_pipeline(labels: Labels, engine: Engine) -> tuple[Landmarks, np.ndarray]
     return Landmarks(points, tracks), angles
 
 
-def gather(labels: Labels, landmarks: Landmarks, features: list[Feature], device: torch.device) -> Samples:
+def gather(labels: Labels, landmarks: Landmarks, features: list[Feature], device: torch.device) -> LabelledFeatures:
     rows = _usable_rows(labels, landmarks.points)
     values: dict[str, Tensor] = {}
     gray_source = None
@@ -105,7 +105,9 @@ def gather(labels: Labels, landmarks: Landmarks, features: list[Feature], device
                 for track in landmarks.tracks
             ]
             values["angles"] = torch.cat(lines)[rows]
-    return Samples(rows, values, landmark_angles(torch.from_numpy(landmarks.points[rows])).numpy(), gray_source)
+    return LabelledFeatures(
+        rows, values, landmark_angles(torch.from_numpy(landmarks.points[rows])).numpy(), gray_source
+    )
 
 
 def _on_labelled_frames(labels: Labels, points: np.ndarray) -> Landmarks:

@@ -16,7 +16,7 @@ from gpuface.engine.pipeline import Engine
 from gpuface.pose_features.labels import Labels
 from gpuface.pose_features.model import POINT_COLUMNS, PoseModel
 from gpuface.pose_features.perceptron import predict, train_perceptrons
-from gpuface.pose_features.samples import Samples, gather, given_landmarks, run_pipeline
+from gpuface.pose_features.samples import LabelledFeatures, gather, given_landmarks, run_pipeline
 from gpuface.pose_features.settings import MAX_EPOCHS, Feature, gray_error
 
 DEFAULT, DEFAULT_CENTRED, CONSTANT = "default pipeline", "default pipeline, offset removed", "constant guess"
@@ -209,13 +209,13 @@ def _uses_file_landmarks(labels: Labels, options: Options) -> bool:
     return from_file
 
 
-def _refuse_gray(samples: Samples, features: list[Feature]) -> None:
+def _refuse_gray(samples: LabelledFeatures, features: list[Feature]) -> None:
     for feature in features:
         if samples.gray_source and feature.needs_colour:
             raise GpufaceError(gray_error(samples.gray_source, feature.name))
 
 
-def _targets(labels: Labels, samples: Samples, options: Options) -> np.ndarray:
+def _targets(labels: Labels, samples: LabelledFeatures, options: Options) -> np.ndarray:
     """(N, angles): the samples' labels, aligned if that was asked for."""
     targets = labels.angles[samples.rows]
     if not options.align_pairs:

@@ -35,7 +35,7 @@ MAX_UPDATED_SHARE = 0.1  # of the clips. A command that touches more reads them 
 INDEX_VERSION = 1
 
 
-class Entry(NamedTuple):
+class IndexRow(NamedTuple):
     """A row of the index. File names are bytes, as they need not be UTF-8."""
 
     position: bytes  # sorts as `names_in` does
@@ -164,7 +164,7 @@ class Index:
 
     def _build(self) -> sqlite3.Connection:
         db = sqlite3.connect("", check_same_thread=False)  # a temporary file, once it outgrows the memory
-        db.execute(f"CREATE TABLE clips ({', '.join(Entry._fields)})")
+        db.execute(f"CREATE TABLE clips ({', '.join(IndexRow._fields)})")
         db.execute("CREATE TABLE measure_names (hash PRIMARY KEY, names)")
         vars(self).pop("_choices", None)
         self._add(db, names_in(self._folder))
@@ -177,7 +177,7 @@ class Index:
     def _add(self, db: sqlite3.Connection, names: Iterable[str]) -> None:
         choices = self._choices
 
-        def read(name: str) -> list[tuple[Entry, str]]:
+        def read(name: str) -> list[tuple[IndexRow, str]]:
             return [_entry(clip, choices) for clip in read_clips(self._folder, [name])]
 
         for entries in on_all_cores(read, names, per_task=250):
@@ -213,7 +213,7 @@ def _connect(path: Path, options: str) -> sqlite3.Connection:
     return sqlite3.connect(f"{path.absolute().as_uri()}?{options}", uri=True, check_same_thread=False)
 
 
-def _entry(clip: StoredClip, choices: "FolderChoices") -> tuple[Entry, str]:
+def _entry(clip: StoredClip, choices: "FolderChoices") -> tuple[IndexRow, str]:
     """A clip's row in the index, and the names of its measures as JSON."""
     record, measures = clip.record, clip.measures()
     flags = {
@@ -248,7 +248,7 @@ def _entry(clip: StoredClip, choices: "FolderChoices") -> tuple[Entry, str]:
     ]
     *folders, last = os.fsencode(clip.files.name).split(b"/")
     names = json.dumps(list(measures))
-    entry = Entry(
+    entry = IndexRow(
         position=b"".join(b"\2" + folder + b"\0" for folder in folders) + b"\1" + last,
         name=os.fsencode(clip.files.name),
         source=os.fsencode(record.source),
