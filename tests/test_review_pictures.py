@@ -3,6 +3,7 @@
 # ruff: noqa: F811 (the imported fixtures are named again as arguments)
 
 import json
+import re
 import shutil
 import threading
 from functools import partial
@@ -247,7 +248,7 @@ def test_gaze_has_timelines_where_there_is_any_and_numbers_have_labels(page, ori
     lanes = "timelines.lanes.map((lane) => lane.name)"
     page.open(original, MARKUP)
     assert {"gaze yaw", "gaze pitch"} < set(page.evaluate(lanes))
-    assert "blink · 67 ms confidence 0." in page.entries()[0]
+    assert re.search(r"blink · 67 ms confidence [01]\.\d\d$", page.entries()[0])
     page.open(original, "old/b.avi")
     assert "gaze yaw" not in page.evaluate(lanes)
 

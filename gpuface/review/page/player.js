@@ -2,6 +2,7 @@
 
 const SEEK_OFFSET = 5; // into the frame, so that rounding cannot give the one before
 const MAX_SEEK_ERROR = 50;
+const SETTLE_MS = 150; // after a seek, by when its picture has been painted
 const MAX_DOWNLOAD_BYTES = 1 << 30;
 const MAX_MAGNIFICATION = 8;
 const OPEN_FROM_DISK = "Open index.html from disk instead.";
@@ -46,6 +47,8 @@ const player = {
   clock: null, // null until the clip's data is loaded
   frame: 0,
   isPlaying: false,
+  recentSeeks: 0,
+  settling: null, // a timer
   stopAt: Infinity,
   magnification: 1,
   loading: new AbortController(),
@@ -114,13 +117,30 @@ const player = {
     this.frame = Math.max(0, Math.min(frame, this.clock.length - 1));
     this.isPlaying = false;
     this.video.pause();
-    if (this.video.readyState) this.video.currentTime = this.seekTime() / 1000;
+    this.seekVideo(this.seekTime());
     frameChanged();
+  },
+
+  seekVideo(time) {
+    if (!this.video.readyState) return;
+    clearTimeout(this.settling);
+    this.recentSeeks += 1;
+    this.video.currentTime = time / 1000;
+  },
+
+  // After seeks in quick succession, Chromium can go on showing an earlier one's picture. So the last is repeated,
+  // a millisecond later in the same frame, as a seek to the very same time is skipped.
+  settle() {
+    const wasCrowded = this.recentSeeks > 1;
+    this.recentSeeks = 0;
+    if (wasCrowded && this.clock && !this.isPlaying) this.seekVideo(this.seekTime() + 1);
   },
 
   checkSeek() {
     if (!this.clock || this.video.seeking) return;
     this.video.classList.remove("behind");
+    clearTimeout(this.settling);
+    this.settling = setTimeout(() => this.settle(), SETTLE_MS);
     const missed = this.video.paused && Math.abs(1000 * this.video.currentTime - this.seekTime()) > MAX_SEEK_ERROR;
     this.cover(missed ? "The browser cannot seek to this frame of the video." : "");
   },
