@@ -14,9 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpuface.core.errors import GpufaceError
 from gpuface.core.files import atomic_path
-from gpuface.sheets.rows import MAX_SHEET_BYTES as MAX_SHEET_BYTES
 from gpuface.sheets.rows import SEPARATORS, TRIAL_ROWS, WHOLE_LINE, Reading, Row, Worksheet, readings_of
-from gpuface.sheets.rows import read_text as read_text
 
 if TYPE_CHECKING:
     import numpy as np
@@ -139,12 +137,6 @@ def read_sheet(path: str | Path, required: Sequence[str], optional: Sequence[str
                 f"put a value that contains {reading.separator!r} in quotes"
             )
     return _sheet(path, reading.separator, header.cells, rows, known)
-
-
-def read_rows(path: str | Path) -> list[Row]:
-    """The rows of a file whose layout is not known. Of the ways to read it, this takes the one with most cells."""
-    reading = max(readings_of(Path(path)), key=lambda reading: sum(len(row.cells) for row in reading.first_rows))
-    return reading.rows(_width(reading))
 
 
 def read_column(path: Path, name: str, headings: re.Pattern[str], fit: Callable[[str], int]) -> tuple[Sheet, list[Row]]:
