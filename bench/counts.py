@@ -15,9 +15,9 @@ from torch.utils._pytree import tree_leaves
 from gpuface.core.config import Config
 from gpuface.core.model import load_model
 from gpuface.engine.selfcheck import bundled_faces
-from gpuface.face.exemplars import words
+from gpuface.face.exemplars import sift as words
 from gpuface.face.stage import FaceStage, Runner
-from gpuface.kernels.twins import definitions_only
+from gpuface.kernels.running import definitions_only
 
 NO_KERNEL = {"empty", "empty_like", "new_empty", "empty_strided", "_unsafe_view", "lift_fresh", "scalar_tensor"}
 WRITE_ONLY = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "fill_", "zero_"}

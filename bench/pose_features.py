@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 
 from gpuface.pose_features.labels import BOX
 from gpuface.pose_features.model import POINT_COLUMNS, POINTS
-from gpuface.pose_features.report import CSV_HEADER
+from gpuface.pose_features.study import CSV_HEADER
 from gpuface.sheets.sheet import Sheet, read_sheet, write_sheet
 from gpuface.sheets.terminal import text_table
 from gpuface.training.rendering.sequences import write_sequences

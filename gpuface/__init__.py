@@ -10,17 +10,16 @@ from gpuface.core.release import VERSION as __version__
 
 if TYPE_CHECKING:
     from gpuface.analyzer import Analyzer
-    from gpuface.batch.report import RunReport
+    from gpuface.batch.schedule import RunReport
     from gpuface.core.config import Config
-    from gpuface.study.clip import Clip
-    from gpuface.study.results import Results, load
+    from gpuface.study.results import Clip, Results, load
 
 __all__ = ["Analyzer", "Clip", "Config", "GpufaceError", "Results", "__version__", "load", "run"]
 
 # Imported on first use, since `gpuface --help` and a batch's parent process need neither torch nor pandas.
 _DEFINED_IN = {
     "Analyzer": "gpuface.analyzer",
-    "Clip": "gpuface.study.clip",
+    "Clip": "gpuface.study.results",
     "Config": "gpuface.core.config",
     "Results": "gpuface.study.results",
     "load": "gpuface.study.results",
@@ -65,7 +64,7 @@ def run(
     from gpuface.batch.run import run_batch
 
     if pose_model:
-        from gpuface.pose_features.apply import PoseColumns
+        from gpuface.pose_features.features import PoseColumns
 
         options["pose_model"] = PoseColumns(pose_model)
     return run_batch(inputs, output, config, **options)

@@ -16,7 +16,7 @@ from gpuface.video import Video
 from gpuface.video.in_memory import InMemoryVideo
 
 if TYPE_CHECKING:
-    from gpuface.study.clip import Clip
+    from gpuface.study.results import Clip
 
 DEFAULT_FPS = 15
 
@@ -55,7 +55,7 @@ class Analyzer:
         Raises:
             GpufaceError: No frame can be read, `fps` is missing, or it is unclear who drives.
         """
-        from gpuface.study.clip import clip_in_memory  # with pandas, which tables alone do not need
+        from gpuface.study.results import clip_in_memory  # with pandas, which tables alone do not need
 
         is_file = isinstance(path, str | Path)
         with self._engine.open(path, decoder, fps) if is_file else _in_memory(path, fps) as video:

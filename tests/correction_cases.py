@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from hypothesis import strategies as st
 
-from gpuface.behaviour.events import DIRECTIONS, KINDS, Event
+from gpuface.behaviour.states import DIRECTIONS, KINDS, Event
 from gpuface.behaviour.timeline import Timeline
 from gpuface.behaviour.verdicts import ACTIONS, RELABEL, STRETCH_KINDS, UNDO, Correction
 

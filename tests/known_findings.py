@@ -6,9 +6,8 @@ import numpy as np
 from stored_trips import store
 from trips import Trip
 
-from gpuface.behaviour.events import EYES_OFF_ROAD, KINDS, Event, frames_in
 from gpuface.behaviour.findings import find
-from gpuface.behaviour.states import ActivityStates
+from gpuface.behaviour.states import EYES_OFF_ROAD, KINDS, ActivityStates, Event, frames_in
 from gpuface.core.event_settings import EventSettings
 from gpuface.store.clip import StoredClip
 

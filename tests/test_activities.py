@@ -19,10 +19,9 @@ from videos import write
 
 from gpuface import Analyzer, GpufaceError, load
 from gpuface.activity import model
-from gpuface.activity.fitting import fit_activity
-from gpuface.activity.looking import choose_looks, picture_records, upper_body
+from gpuface.activity.model import choose_looks, picture_records, upper_body
 from gpuface.activity.pictures import PictureEmbedder
-from gpuface.activity.wordings import log_odds, unit_length
+from gpuface.activity.wordings import fit_activity, log_odds, unit_length
 from gpuface.behaviour.findings import find
 from gpuface.core.activities import LOG_ODDS, SHIPPED_ACTIVITIES, Activity
 from gpuface.core.config import load_config

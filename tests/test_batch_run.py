@@ -15,7 +15,7 @@ from batch_support import contents, make_clip, notes, run_inline, start, summary
 
 import gpuface
 from gpuface import video
-from gpuface.batch import report as reporting
+from gpuface.batch import schedule as reporting
 from gpuface.batch.run import DECODERS, run_batch
 from gpuface.core.columns import FRAME_COLUMNS
 from gpuface.core.errors import GpufaceError

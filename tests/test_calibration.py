@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from trips import EYES, Trip, findings, kinds, near, spans
 
 from gpuface.behaviour.findings import find
-from gpuface.behaviour.pooling import clip_evidence, pool
+from gpuface.behaviour.fitting import clip_evidence, pool
 from gpuface.core.event_settings import EventSettings
 
 pytestmark = pytest.mark.filterwarnings("error")

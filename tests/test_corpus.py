@@ -11,7 +11,7 @@ from gpuface.core.columns import ANGLES, GAPS
 from gpuface.core.errors import GpufaceError
 from gpuface.core.geometry import MIRRORED, rotation_from_angles
 from gpuface.core.release import MODEL
-from gpuface.training import pts
+from gpuface.training import corpus as pts
 from gpuface.training.corpus import Lids, load_corpus
 from gpuface.training.exemplars import ict_shapes, normalised
 from gpuface.training.rendering.head import load_head

@@ -18,15 +18,15 @@ from gpuface.core.model import load_model
 from gpuface.core.release import DEMO_CLIP, MODEL
 from gpuface.engine.doctor import check_gpu
 from gpuface.engine.selfcheck import bundled_faces, checked_runner, compare
-from gpuface.face.exemplars import words
+from gpuface.face.exemplars import sift as words
 from gpuface.face.stage import FaceStage, Runner
-from gpuface.kernels.batching import Batcher, CaptureError, Replayer
+from gpuface.kernels.running import Batcher, CaptureError, Replayer
 from gpuface.store.tables import to_columns
 
 
 @pytest.fixture
 def gpu(monkeypatch):
-    monkeypatch.setattr("gpuface.kernels.batching.SIZES", {"cpu": (8, 64), "cuda": (4, 8, 16)})
+    monkeypatch.setattr("gpuface.kernels.running.SIZES", {"cpu": (8, 64), "cuda": (4, 8, 16)})
     with PretendGpu().install(monkeypatch) as pretend:
         yield pretend
 

@@ -6,12 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from trips import EYES, Trip, eventful_trip, findings, kinds, near, spans
 
-from gpuface.behaviour.events import KINDS
 from gpuface.behaviour.findings import find
 from gpuface.behaviour.signals import SIGNALS
-from gpuface.behaviour.states import SEEN_FIELD
-from gpuface.behaviour.timeline import Timeline
-from gpuface.behaviour.two_states import best_path
+from gpuface.behaviour.states import KINDS, SEEN_FIELD
+from gpuface.behaviour.timeline import Timeline, best_path
 from gpuface.core.event_settings import EventSettings
 
 pytestmark = pytest.mark.filterwarnings("error")

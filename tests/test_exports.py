@@ -14,7 +14,7 @@ from stored_trips import MARKUP, gpuface, store
 from trips import Trip, eventful_trip
 
 from gpuface import load
-from gpuface.behaviour.events import KINDS
+from gpuface.behaviour.states import KINDS
 from gpuface.core.errors import GpufaceError
 from gpuface.study.exports import gaze_angles, pose_angles
 

@@ -25,7 +25,7 @@ from gpuface.training.corpus import Corpus
 from gpuface.training.eyes.photos import EyePhotos, Eyewear, apparent_gaze, cut_eyes
 from gpuface.training.eyes.reader import RECIPES
 from gpuface.training.eyes.scenes import EyeSceneMaker
-from gpuface.training.rendering.scene import Moment, Scene
+from gpuface.training.rendering.head import Moment, Scene
 
 EYE_GAPS, GAZE, SHUT, DOWN = list(GAPS[:2]), list(GAZE), list(SHUT_LOG_ODDS), list(DOWN_LOG_ODDS)
 angles = st.floats(-70, 70, width=32)

@@ -11,7 +11,7 @@ from sklearn.cluster import DBSCAN
 from gpuface.core.config import load_config
 from gpuface.core.types import Faces, Heads
 from gpuface.engine.follow import Followed
-from gpuface.head.cluster import dbscan, eliminate, reachable
+from gpuface.head.detect import dbscan, eliminate, reachable
 from gpuface.head.people import Detections
 from gpuface.head.track import is_motionless, search_reach, track
 

@@ -10,7 +10,7 @@ from trips import Trip, eventful_trip
 
 from gpuface import GpufaceError, load
 from gpuface.core.event_settings import EventSettings
-from gpuface.study.clip import clip_in_memory
+from gpuface.study.results import clip_in_memory
 
 ZONES = {"centre_stack": {"yaw": (20, 70), "pitch": (10, 40)}}
 

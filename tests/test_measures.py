@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from trips import EYES, Trip, eventful_trip, findings
 
 from gpuface.behaviour.findings import find
-from gpuface.behaviour.measures import measure_rows, measures_of
-from gpuface.behaviour.totals import glances_cut, merge_totals, span_totals, stack_totals
+from gpuface.behaviour.measures import glances_cut, measure_rows, measures_of, merge_totals, span_totals, stack_totals
 from gpuface.core.event_settings import EventSettings, check_activity_name
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -21,7 +21,7 @@ from gpuface.core.types import Heads
 from gpuface.engine.parts import WHOLE_CLIP, plan_parts
 from gpuface.engine.selfcheck import compare
 from gpuface.face.stage import FaceStage
-from gpuface.kernels.twins import definitions_only
+from gpuface.kernels.running import definitions_only
 from gpuface.store.tables import to_columns
 from gpuface.video import VideoInfo, window_seconds
 

@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from gpuface.pose_features import features as f
-from gpuface.pose_features.apply import cut_patch, delayed_angles, describe
-from gpuface.pose_features.features import is_gray, skin_box
+from gpuface.pose_features.features import cut_patch, delayed_angles, describe, is_gray, skin_box
+from gpuface.pose_features.model import FEATURES, Feature, parse_features
 from gpuface.pose_features.perceptron import predict, train_perceptrons
-from gpuface.pose_features.settings import FEATURES, Feature, parse_features
 from gpuface.pose_features.study import align, cross_validate, held_out
 
 FACE = torch.tensor([[-20.0, 0], [-8, 0], [8, 0], [20, 0], [0, 16], [0, 20]])

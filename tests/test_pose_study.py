@@ -14,16 +14,15 @@ from safetensors.numpy import save_file
 
 from gpuface.core.columns import ANGLES
 from gpuface.core.errors import GpufaceError, VideoError
-from gpuface.pose_features import report, study
-from gpuface.pose_features.apply import clip_pictures, with_pose_columns
+from gpuface.pose_features import study
+from gpuface.pose_features.features import clip_pictures, with_pose_columns
 from gpuface.pose_features.labels import read_labels
-from gpuface.pose_features.model import POINT_COLUMNS, PoseModel
+from gpuface.pose_features.model import FEATURES, POINT_COLUMNS, Feature, PoseModel
 from gpuface.pose_features.samples import gather, given_landmarks, run_pipeline
-from gpuface.pose_features.settings import FEATURES, Feature
 from gpuface.pose_features.study import Options
 from gpuface.sheets.sheet import read_sheet, write_sheet
 from gpuface.store.tables import read_frames
-from gpuface.training.rendering.scene import write_clip
+from gpuface.training.rendering.head import write_clip
 from gpuface.training.rendering.sequences import RANGES, write_sequences
 
 CPU = torch.device("cpu")
@@ -85,10 +84,10 @@ def test_the_best_feature_reaches_the_papers_best_on_the_rendered_sequences(labe
     assert all((s.left_out_error > s.test_error).all() for s in result.scores.values())
     assert result.baselines["default pipeline"] == pytest.approx([2, 2, 2], abs=1e-3)
     assert result.baselines["default pipeline, offset removed"] == pytest.approx([0, 0, 0], abs=1e-3)
-    report.write_report(result, tmp_path)
-    written = read_sheet(tmp_path / "comparison.csv", report.CSV_HEADER)
+    study.write_report(result, tmp_path)
+    written = read_sheet(tmp_path / "comparison.csv", study.CSV_HEADER)
     assert written.numbers("test_error_deg")[12:15] == pytest.approx(result.scores["cmhog"].test_error, abs=0.051)
-    assert (tmp_path / "comparison.png").stat().st_size > 10_000 and "whole sequences (6)" in report.as_text(result)
+    assert (tmp_path / "comparison.png").stat().st_size > 10_000 and "whole sequences (6)" in study.as_text(result)
 
 
 def test_the_delay_line_starts_afresh_in_each_sequence_of_a_clip(labels, oracle):

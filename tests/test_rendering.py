@@ -6,8 +6,7 @@ import pytest
 
 from gpuface.core.release import ASSETS, DEMO_CLIP
 from gpuface.training.rendering import demo
-from gpuface.training.rendering.head import draw_triangles
-from gpuface.training.rendering.scene import Moment, Scene, write_clip
+from gpuface.training.rendering.head import Moment, Scene, draw_triangles, write_clip
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from gpuface.behaviour.findings import find
 from gpuface.core.errors import GpufaceError
 from gpuface.core.event_settings import EventSettings
 from gpuface.review import site
-from gpuface.review.clip_data import covered_seconds, items_of
+from gpuface.review.page_folder import covered_seconds, items_of
 
 
 def overview_of(folder):

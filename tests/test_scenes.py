@@ -15,8 +15,7 @@ from gpuface.training import props
 from gpuface.training.optimise import TrainingRun
 from gpuface.training.portraits import STORED_PX, Portrait, drop_jaw, lower_lids, nod
 from gpuface.training.rendered import Bust, rendered_heads
-from gpuface.training.rendering.head import rotation_of
-from gpuface.training.rendering.scene import Moment, Scene
+from gpuface.training.rendering.head import Moment, Scene, rotation_of
 from gpuface.training.scenes import SceneMaker, SceneMix
 
 INTEROCULAR, NOSE_TIP, MOUTH = 36, 30, slice(48, 68)

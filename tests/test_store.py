@@ -20,8 +20,7 @@ from gpuface.core.errors import GpufaceError
 from gpuface.core.event_settings import EventSettings
 from gpuface.store import clip_files
 from gpuface.store.folder import ResultFolder
-from gpuface.store.layout import Extra
-from gpuface.store.names import AmbiguousClipError, UnknownClipError
+from gpuface.store.layout import AmbiguousClipError, Extra, UnknownClipError
 from gpuface.store.summary import Index
 
 OUT = Path("out")

@@ -12,19 +12,25 @@ from torch import nn
 from gpuface.core.config import load_config
 from gpuface.core.model import load_model
 from gpuface.core.release import MODEL
-from gpuface.face.exemplars import words
+from gpuface.face.exemplars import sift as words
 from gpuface.face.exemplars.consensus import Consensus, agree
 from gpuface.face.exemplars.openness import ExemplarGaps, nearest_patches
-from gpuface.face.exemplars.sift import cells_around, descriptors, even_contrast, gradient_cells, kornia_sift
-from gpuface.face.exemplars.words import nearest_words
+from gpuface.face.exemplars.sift import (
+    cells_around,
+    descriptors,
+    even_contrast,
+    gradient_cells,
+    kornia_sift,
+    nearest_words,
+)
 from gpuface.face.stage import FaceModel
 from gpuface.head.detect import FaceFinder
 from gpuface.head.track import correlations
 from gpuface.kernels.crop import CROP, FIRST_INTEROCULAR, placement_at, warp
 from gpuface.kernels.eight_bit import to_eight_bit
 from gpuface.kernels.layers import Convolution, Linear
-from gpuface.kernels.twins import definitions_only
-from gpuface.training.calibration import Ranges
+from gpuface.kernels.running import definitions_only
+from gpuface.training.build import Ranges
 
 seeds = st.integers(0, 2**31)
 

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from gpuface.activity.model import load_pretrained
 from gpuface.core.cuda import working_on
-from gpuface.kernels.batching import Batcher, staged
 from gpuface.kernels.layers import cpu_has_bfloat16
+from gpuface.kernels.running import Batcher, staged
 
 BATCH_SIZES = {"cpu": 1, "cuda": 256}  # one picture's features stay in a core's cache
 

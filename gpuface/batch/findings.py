@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from gpuface.batch.tasks import Drafted, Job, TableFacts
-from gpuface.behaviour.events import Event
 from gpuface.behaviour.findings import RULES, Findings, find
 from gpuface.behaviour.signals import NO_VIDEO, Video
-from gpuface.behaviour.states import States
+from gpuface.behaviour.states import Event, States
 from gpuface.behaviour.verdicts import Correction
 from gpuface.core.activities import EMBEDDING, embeddings_by_row, split_embeddings
 from gpuface.core.columns import Columns
@@ -20,8 +19,7 @@ from gpuface.core.event_settings import EventSettings
 from gpuface.core.identity import content_id_of
 from gpuface.store import layout
 from gpuface.store.clip import StoredClip
-from gpuface.store.findings import read_signals, write_findings
-from gpuface.store.tables import read_provenance, rounded, write_chunks, write_table
+from gpuface.store.tables import read_provenance, read_signals, rounded, write_chunks, write_findings, write_table
 
 ACTIVITY_MODEL = "activity_model_hash"  # a key of the provenance's `video`
 

@@ -18,8 +18,7 @@ from gpuface.core.identity import VideoIdentity
 from gpuface.core.pictures import is_numbered_picture
 from gpuface.sheets.sheet import Row, read_column, read_sheet
 from gpuface.store import layout
-from gpuface.store.layout import Extra
-from gpuface.store.names import ClipIndex, UnknownClipError
+from gpuface.store.layout import ClipIndex, Extra, UnknownClipError
 
 VIDEO_SUFFIXES = (
     ".264", ".265", ".3g2", ".3gp", ".asf", ".avi", ".dav", ".divx", ".dv", ".f4v", ".flv", ".h264", ".h265", ".hevc",

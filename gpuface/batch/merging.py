@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from gpuface.behaviour.events import KINDS
+from gpuface.behaviour.states import KINDS
 from gpuface.behaviour.timeline import Timeline
 from gpuface.behaviour.verdicts import STRETCH_KINDS, UNDO, Correction, Subject, disagreements, live_opinions
 from gpuface.core.activities import SHIPPED_ACTIVITIES

@@ -12,7 +12,7 @@ from pathlib import Path
 from gpuface.batch.findings import find_in
 from gpuface.batch.merging import Incoming, disagreement_count, disagreement_rows, read_incoming
 from gpuface.behaviour.findings import RULES, Findings
-from gpuface.behaviour.pooling import CALIBRATED_SETTINGS, Evidence, clip_evidence, pool
+from gpuface.behaviour.fitting import CALIBRATED_SETTINGS, Evidence, clip_evidence, pool
 from gpuface.behaviour.verdicts import Correction
 from gpuface.core.errors import GpufaceError, printable
 from gpuface.core.event_settings import EventSettings
@@ -24,10 +24,10 @@ from gpuface.store.choices import Choices, Values, checked
 from gpuface.store.clip import StoredClip, folder_choices, read_clips
 from gpuface.store.clip_files import ClipFiles, Draft, names_in
 from gpuface.store.corrections import combined, write_corrections
-from gpuface.store.findings import read_signals, write_findings
 from gpuface.store.folder import ResultFolder
 from gpuface.store.status import Status
 from gpuface.store.summary import Index, check_summary, is_as_written, write_folder_sheet
+from gpuface.store.tables import read_signals, write_findings
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuface.behaviour.signals import Angles, Direction, Signals
-from gpuface.behaviour.timeline import Timeline, median, scatter
-from gpuface.behaviour.two_states import best_path
+from gpuface.behaviour.timeline import Timeline, best_path, median, scatter
 from gpuface.core.event_settings import EventSettings
 
 MIN_EVIDENCE_S = 0.75  # of frames, for any value to be calibrated

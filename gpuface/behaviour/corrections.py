@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuface.behaviour.events import EYES_OFF_ROAD, Event
+from gpuface.behaviour.states import EYES_OFF_ROAD, Event
 from gpuface.behaviour.timeline import Timeline
 from gpuface.behaviour.verdicts import (
     ACCEPT,

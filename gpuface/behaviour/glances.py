@@ -5,11 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuface.behaviour.calibration import Baseline
-from gpuface.behaviour.events import DIRECTIONS, EYES_OFF_ROAD, HEAD_OFF_ROAD, Event, events_from_runs
 from gpuface.behaviour.signals import MAX_LOST_FACE_S, Angles, Signals, probability
 from gpuface.behaviour.state_model import LID_TRAVEL_S, FaceStates, StateModel
-from gpuface.behaviour.timeline import ROUNDING_S, Runs, Timeline
-from gpuface.behaviour.two_states import clamped_sum, episodes
+from gpuface.behaviour.states import DIRECTIONS, EYES_OFF_ROAD, HEAD_OFF_ROAD, Event, events_from_runs
+from gpuface.behaviour.timeline import ROUNDING_S, Runs, Timeline, clamped_sum, episodes
 from gpuface.core.event_settings import OTHER_ZONE, EventSettings
 
 # A direction's "reach" is its distance from forward, which is 1 at the limits of a look or a glance.

@@ -11,10 +11,18 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuface.behaviour.calibration import MIN_OPEN_GAP, MIN_OPEN_SHARE, Baseline
-from gpuface.behaviour.events import BLINK, LONG_CLOSURE, YAWN, Event, events_from_runs
 from gpuface.behaviour.signals import MAX_LOST_FACE_S, Angles, Signals, probability
-from gpuface.behaviour.timeline import MAX_BLINK_FRAME_S, ROUNDING_S, Runs, Timeline, extremes, median, scatter
-from gpuface.behaviour.two_states import episodes
+from gpuface.behaviour.states import BLINK, LONG_CLOSURE, YAWN, Event, events_from_runs
+from gpuface.behaviour.timeline import (
+    MAX_BLINK_FRAME_S,
+    ROUNDING_S,
+    Runs,
+    Timeline,
+    episodes,
+    extremes,
+    median,
+    scatter,
+)
 from gpuface.core.event_settings import EventSettings, shipped_weights
 
 BY_GAP = "_by_gap"  # ends the name of a question's weights for tables that lack the eye reader's log odds

@@ -1,12 +1,69 @@
-"""What was decided about each frame. Measures, exports and the review page read this, so each rule is written once."""
+"""What was decided about each frame. Measures, exports and the review page read this, so each rule is written once.
 
+Events: stretches of frames in which something happened.
+
+Views of a clip's states that tables, figures and fitting share.
+"""
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuface.behaviour.events import KINDS
+from gpuface.behaviour.timeline import Timeline
 from gpuface.core.columns import Columns
+
+# The built-in kinds. Any other kind is an activity, such as a phone call.
+KINDS = ("blink", "long_closure", "yawn", "head_off_road", "eyes_off_road")
+BLINK, LONG_CLOSURE, YAWN, HEAD_OFF_ROAD, EYES_OFF_ROAD = KINDS
+DIRECTIONS = ("left", "right", "up", "down")  # the driver's own
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    kind: str
+    start_frame: int
+    end_frame: int  # inclusive
+    start_s: float
+    end_s: float  # when the last frame ends
+    direction: str | None = None
+    confidence: float | None = None
+    corrected: bool = False
+    zone: str | None = None
+
+    @property
+    def frames(self) -> slice:
+        return slice(self.start_frame, self.end_frame + 1)
+
+    @property
+    def duration_s(self) -> float:
+        return self.end_s - self.start_s
+
+
+def events_from_runs(
+    kind: str,
+    timeline: Timeline,
+    first: np.ndarray,
+    stop: np.ndarray,
+    confidence: np.ndarray,
+    directions: Sequence[str | None] | None = None,
+    zones: Sequence[str | None] | None = None,
+) -> list[Event]:
+    times = timeline.starts[first].round(4).tolist(), timeline.ends[stop - 1].round(4).tolist()
+    unnamed, uncorrected = [None] * len(first), [False] * len(first)
+    described = directions or unnamed, confidence.clip(0, 1).round(3).tolist(), uncorrected, zones or unnamed
+    return [Event(kind, *row) for row in zip(first.tolist(), (stop - 1).tolist(), *times, *described, strict=True)]
+
+
+def frames_in(events: Iterable[Event], kind: str, frame_count: int) -> np.ndarray:
+    """Which frames lie in an event of this kind."""
+    inside = np.zeros(frame_count, bool)
+    for event in events:
+        if event.kind == kind:
+            inside[event.frames] = True
+    return inside
+
 
 SEEN_SUFFIX = "_seen"
 
@@ -95,3 +152,26 @@ STATE_COLUMNS = tuple(column.name for column in fields(States) if column.name !=
 
 # Each built-in kind of event has a field of its own name. This is the field that says whether it could have been seen.
 SEEN_FIELD = dict(zip(KINDS, ("eyes_seen", "eyes_seen", "mouth_seen", "direction_seen", "glance_seen"), strict=True))
+
+
+# Each decision that is no kind of event, and the field that says whether it could be made.
+DEPENDS_ON = {
+    "eyes_shut": "eyes_seen",
+    "head_centred": "direction_seen",
+    "head_only": "glance_seen",
+    "time_sharing": "glance_seen",
+    "gaze_centred": "gaze_seen",
+}
+
+
+def undecided(states: States) -> dict[str, np.ndarray]:
+    """For each yes or no, the frames in which it could not be told. Users get those empty, so no mean counts them."""
+    of_kinds = {kind: ~states.inside(kind) & ~states.seen(kind) for kind in states.kinds}
+    return of_kinds | {name: ~getattr(states, name) & ~getattr(states, seen) for name, seen in DEPENDS_ON.items()}
+
+
+def directions(states: States) -> np.ndarray:
+    """Yaw and pitch (frame, 2) from forward: of the gaze, or of the head where glances were judged by it."""
+    head = np.stack([states.head_yaw_from_forward, states.head_pitch_from_forward], axis=1)
+    gaze = np.stack([states.gaze_yaw_from_forward, states.gaze_pitch_from_forward], axis=1)
+    return np.where(states.head_only[:, None], head, gaze)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpuface.behaviour.events import BLINK, EYES_OFF_ROAD, HEAD_OFF_ROAD, LONG_CLOSURE
+from gpuface.behaviour.states import BLINK, EYES_OFF_ROAD, HEAD_OFF_ROAD, LONG_CLOSURE
 
 ACCEPT, REJECT, RELABEL, ADD, UNDO = ACTIONS = ("accept", "reject", "relabel", "add", "undo")
 # These stand in place of an event's kind, for the estimates of a stretch of frames. Only files of format 2 hold

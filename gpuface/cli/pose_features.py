@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gpuface.core.errors import GpufaceError
-from gpuface.pose_features.settings import FEATURES, MAX_EPOCHS, parse_features
+from gpuface.pose_features.model import FEATURES, MAX_EPOCHS, parse_features
 
 app = typer.Typer(help="Learn head pose for your own camera from a head tracker's labels.", no_args_is_help=True)
 
@@ -52,13 +52,13 @@ def compare(
         raise GpufaceError(f"the results would replace {labels}: choose another folder with -o")
     frames = read_labels(labels)  # before torch is imported, so that a mistake is named at once
     from gpuface.engine.pipeline import Engine
-    from gpuface.pose_features import report, study
+    from gpuface.pose_features import study
 
     skip_colour = features is None  # they were not asked for by name
     options = study.Options(landmarks.lower(), pairs or int(align), max_epochs, seed, folds, skip_colour)
     result = study.compare(frames, chosen, Engine(config, device), options)
-    print(report.as_text(result))
-    report.write_report(result, output)
+    print(study.as_text(result))
+    study.write_report(result, output)
     typer.echo(f"Wrote {output / 'comparison.csv'} and {output / 'comparison.png'}", err=True)
 
 

@@ -124,7 +124,7 @@ def demo_command(
 
 
 def _print_findings(clip: "StoredClip") -> None:
-    from gpuface.behaviour.events import BLINK
+    from gpuface.behaviour.states import BLINK
 
     measures = clip.measures()
     print(f"{clip.name}: {clip.frame_count} frames, {measures['video_s']:.1f} s, head found in {clip.head_share:.0%}")

@@ -1,4 +1,7 @@
-"""Settings: named configs that ship with the package, and users' TOML files laid over them."""
+"""Settings: named configs that ship with the package, and users' TOML files laid over them.
+
+The config's [coding] table, which says what a lab's own names for behaviours mean.
+"""
 
 import difflib
 import tomllib
@@ -17,10 +20,15 @@ from pydantic import (
     model_validator,
 )
 
-from gpuface.core.coding_settings import CodingNames
 from gpuface.core.errors import GpufaceError
 from gpuface.core.event_settings import EventSettings
 from gpuface.core.release import CONFIGS, FORMAT_VERSION, MODEL, VERSION
+
+MAX_NAMES = 1000
+
+# Each of a lab's names maps to "kind", to "kind: zone", or to "" if its rows are to be left out.
+CodingNames = Annotated[dict[str, Annotated[str, Field(max_length=200)]], Field(max_length=MAX_NAMES)]
+
 
 MAX_CONFIG_BYTES = 1 << 20
 EVENT_KEYS = ("zones", "activities", "activity_model", "states")  # written at the top, but kept in `events`

@@ -14,8 +14,7 @@ from gpuface.core.config import Config
 from gpuface.core.types import Faces, Heads, Rows
 from gpuface.engine.survey import MIN_UNEXPECTED_PROBABILITY, Area, Survey, search, weighed_by_support
 from gpuface.face.stage import FaceStage
-from gpuface.head.cluster import eliminate, reachable
-from gpuface.head.detect import Detector
+from gpuface.head.detect import Detector, eliminate, reachable
 from gpuface.head.people import SAME_PLACE, Detections, Seating
 from gpuface.head.track import MAX_STEP_S, track
 from gpuface.video import Window

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gpuface.activity.looking import picture_records, upper_body
-from gpuface.activity.model import model_folder
+from gpuface.activity.model import model_folder, picture_records, upper_body
 from gpuface.activity.pictures import PictureEmbedder
 from gpuface.activity.wordings import unit_length
 from gpuface.core.columns import (
@@ -36,7 +35,7 @@ from gpuface.core.types import Heads
 from gpuface.engine.link import EMBED, Link, Server, new_secret
 from gpuface.engine.rows import face_columns
 from gpuface.face.stage import FaceStage, Runner
-from gpuface.kernels.twins import definitions_only
+from gpuface.kernels.running import definitions_only
 from gpuface.video import open_video
 
 CONFIDENCES = ("landmark_confidence", "pose_confidence", "gaze_confidence", *ANGLE_CONFIDENCES, *GAP_CONFIDENCES)

@@ -21,7 +21,7 @@ import numpy as np
 from gpuface.core.devices import CPU_SERVER, first_line
 from gpuface.engine import link
 from gpuface.engine.link import Answered, Faulted, Greeting, Request, Server, ServerStep, Started
-from gpuface.face.steps import Step
+from gpuface.face.stage import Step
 
 MAX_BATCH_BYTES = 128 << 20  # of patches
 MAX_BATCH_S = 120  # after which the device is taken to hang
@@ -144,7 +144,7 @@ def _load(server: Server) -> tuple[Runners, Greeting]:
 
     from gpuface.core.model import load_model
     from gpuface.engine.selfcheck import checked_embedder, checked_runner
-    from gpuface.face.exemplars.words import faiss_reaches
+    from gpuface.face.exemplars.sift import faiss_reaches
 
     torch.set_num_threads(1)  # the cores are the workers'
     model = load_model(server.config.model_path)

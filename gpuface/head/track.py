@@ -10,7 +10,7 @@ from torch import Tensor
 from gpuface.core.types import Heads, Rows
 from gpuface.head.detect import look_at
 from gpuface.head.people import Detections
-from gpuface.kernels.twins import has_twin
+from gpuface.kernels.running import has_twin
 
 TEMPLATE = 16  # pixels across a head
 MIN_REACH, MAX_REACH = 3, 7  # template pixels searched either way; the twin has lanes for no more

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gpuface.kernels.layers import constant, per_device
-from gpuface.kernels.twins import has_twin
+from gpuface.kernels.running import has_twin
 
 CROP = 84
 FIRST_INTEROCULAR = 28.0  # crop pixels between the eyes if the head box is right: there is room for its errors

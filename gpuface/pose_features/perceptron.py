@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from gpuface.pose_features.settings import HIDDEN
+from gpuface.pose_features.model import HIDDEN
 
 STOP_ERROR = 0.1  # of the angle's range, for every training frame: the paper's rule
 LEARNING_RATE, WEIGHT_DECAY = 0.03, 0.02

@@ -16,11 +16,9 @@ from gpuface.core.columns import Columns
 from gpuface.core.errors import GpufaceError, VideoError
 from gpuface.core.pictures import read_picture
 from gpuface.engine.pipeline import Engine
-from gpuface.pose_features.apply import clip_pictures, delayed_angles, describe
-from gpuface.pose_features.features import landmark_angles
+from gpuface.pose_features.features import clip_pictures, delayed_angles, describe, landmark_angles
 from gpuface.pose_features.labels import Labels
-from gpuface.pose_features.model import has_face, six_points
-from gpuface.pose_features.settings import MAX_DELAY, Feature
+from gpuface.pose_features.model import MAX_DELAY, Feature, has_face, six_points
 
 MIN_FRAMES = 20
 

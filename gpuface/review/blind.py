@@ -9,9 +9,8 @@ from gpuface.behaviour.verdicts import Span
 from gpuface.core.errors import GpufaceError, printable
 from gpuface.core.files import short_hash
 from gpuface.core.progress import on_all_cores
-from gpuface.review.clip_data import Json, clock_data, zones_of
 from gpuface.review.overlay import write_excerpt
-from gpuface.review.page_folder import MAX_CLIPS, PageFolder
+from gpuface.review.page_folder import MAX_CLIPS, Json, PageFolder, clock_data, zones_of
 from gpuface.sheets.sheet import read_sheet
 from gpuface.store.clip import StoredClip
 from gpuface.store.folder import ResultFolder

@@ -14,9 +14,17 @@ from gpuface.core.errors import GpufaceError, printable
 from gpuface.core.files import atomic_path, short_hash
 from gpuface.core.progress import on_all_cores
 from gpuface.core.release import VERSION
-from gpuface.review.clip_data import Json, clock_data, covered_seconds, items_of, lanes_of, zones_of
 from gpuface.review.overlay import browsers_play_source, ensure_overlay, has_overlay, overlay_rows
-from gpuface.review.page_folder import MAX_CLIPS, PageFolder
+from gpuface.review.page_folder import (
+    MAX_CLIPS,
+    Json,
+    PageFolder,
+    clock_data,
+    covered_seconds,
+    items_of,
+    lanes_of,
+    zones_of,
+)
 from gpuface.store.clip import StoredClip
 from gpuface.store.folder import ResultFolder
 from gpuface.store.layout import Extra

@@ -14,8 +14,7 @@ from gpuface.store.layout import Extra
 from gpuface.store.status import FAILED, UNFINISHED, Status, read_trip
 
 if TYPE_CHECKING:
-    from gpuface.behaviour.events import Event
-    from gpuface.behaviour.states import States
+    from gpuface.behaviour.states import Event, States
     from gpuface.behaviour.verdicts import Correction
     from gpuface.core.columns import Columns
     from gpuface.core.event_settings import EventSettings
@@ -87,19 +86,19 @@ class StoredClip:
 
     def signals(self) -> "Columns":
         """The columns that events are found from, with the embeddings if there are any."""
-        from gpuface.store.findings import read_signals
+        from gpuface.store.tables import read_signals
 
         return read_signals(self.table, self.embeddings)
 
     def events(self) -> "list[Event]":
         """The events as they are stored, by whichever release."""
-        from gpuface.store.findings import read_edited_events, read_events
+        from gpuface.store.tables import read_edited_events, read_events
 
         read = read_events if self.is_intact(layout.EVENTS) else read_edited_events
         return read(self.path(layout.EVENTS))
 
     def stored_states(self) -> "States | None":
-        from gpuface.store.findings import read_states
+        from gpuface.store.tables import read_states
 
         path = self.path(layout.STATES)
         return read_states(path) if self.has_states and path.exists() else None

@@ -12,7 +12,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpuface.behaviour.events import DIRECTIONS, KINDS
+from gpuface.behaviour.states import DIRECTIONS, KINDS
 from gpuface.behaviour.verdicts import (
     ACTIONS,
     ADD,

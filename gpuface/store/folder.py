@@ -11,7 +11,7 @@ from gpuface.core.identity import sample_id_in
 from gpuface.store import layout
 from gpuface.store.clip import StoredClip, read_clips
 from gpuface.store.clip_files import ClipFiles, names_in
-from gpuface.store.names import ClipIndex, as_number, backwards, loose, without_climb
+from gpuface.store.layout import ClipIndex, as_number, backwards, loose, without_climb
 from gpuface.store.summary import Index
 
 LAST_LETTER = "\U0010ffff"

@@ -22,7 +22,7 @@ from gpuface.sheets.sheet import protect_text
 from gpuface.store import layout
 from gpuface.store.clip import StoredClip, folder_choices, read_clips
 from gpuface.store.clip_files import locked, names_in
-from gpuface.store.names import as_number, backwards, loose
+from gpuface.store.layout import as_number, backwards, loose
 from gpuface.store.status import row_settings
 
 if TYPE_CHECKING:

@@ -17,8 +17,7 @@ from pympi import Eaf
 from scipy.spatial.transform import Rotation
 
 from gpuface.batch.findings import states_and_events
-from gpuface.behaviour.events import EYES_OFF_ROAD, KINDS, Event
-from gpuface.behaviour.states import States
+from gpuface.behaviour.states import EYES_OFF_ROAD, KINDS, Event, States, undecided
 from gpuface.behaviour.timeline import ROUNDING_S
 from gpuface.core.columns import ANGLES, GAZE, LANDMARK_X, LANDMARK_Y, Columns
 from gpuface.core.errors import printable
@@ -29,7 +28,6 @@ from gpuface.store.clip import StoredClip
 from gpuface.store.folder import ResultFolder
 from gpuface.store.layout import Extra
 from gpuface.store.tables import to_arrow
-from gpuface.study.states import undecided
 
 ROWS_AT_ONCE = 1 << 16
 DECIMALS = 3

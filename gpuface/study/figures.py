@@ -14,13 +14,11 @@ from matplotlib.patches import Ellipse, Patch, Rectangle
 from matplotlib.ticker import MultipleLocator
 from pydantic import ValidationError
 
-from gpuface.behaviour.events import EYES_OFF_ROAD, Event
-from gpuface.behaviour.states import States
+from gpuface.behaviour.states import EYES_OFF_ROAD, Event, States, directions
 from gpuface.behaviour.timeline import ROUNDING_S
 from gpuface.core.errors import GpufaceError
 from gpuface.core.event_settings import EventSettings, Zone
 from gpuface.core.files import atomic_path
-from gpuface.study.states import directions
 
 DPI = 110
 MAX_LEVEL_LETTERS = 36  # names along an axis that are longer together are slanted

@@ -16,8 +16,16 @@ from torch import Tensor
 from gpuface.core.columns import LANDMARKS
 from gpuface.core.geometry import MIRRORED, fit_weak_perspective, rotation_from_angles
 from gpuface.face.exemplars.consensus import REACH
-from gpuface.face.exemplars.sift import DESCRIPTORS, STEP, descriptors
-from gpuface.face.exemplars.words import BRANCHES, DIMENSIONS, WORDS, Vocabulary, nearest_words
+from gpuface.face.exemplars.sift import (
+    BRANCHES,
+    DESCRIPTORS,
+    DIMENSIONS,
+    STEP,
+    WORDS,
+    Vocabulary,
+    descriptors,
+    nearest_words,
+)
 from gpuface.kernels.crop import inverse, to_frame
 from gpuface.training.corpus import Corpus
 from gpuface.training.optimise import TrainingRun

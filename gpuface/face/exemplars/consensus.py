@@ -10,11 +10,10 @@ from torch import Tensor, nn
 
 from gpuface.core.columns import LANDMARKS
 from gpuface.core.geometry import angles_from_rotation, rotation_from_angles, rotation_from_rows
-from gpuface.face.exemplars.sift import CELLS, DESCRIPTORS, STEP
-from gpuface.face.exemplars.words import Vocabulary, nearest_words
+from gpuface.face.exemplars.sift import CELLS, DESCRIPTORS, STEP, Vocabulary, nearest_words
 from gpuface.face.shape import Fit
 from gpuface.kernels.layers import constant, per_device
-from gpuface.kernels.twins import has_twin
+from gpuface.kernels.running import has_twin
 
 REACH = 7  # the farthest vote, in cells either way
 ACCUMULATOR = DESCRIPTORS + 2 * REACH  # cells across the area that votes can land in

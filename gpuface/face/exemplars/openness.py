@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gpuface.face.shape import PATCH
-from gpuface.kernels.twins import has_twin
+from gpuface.kernels.running import has_twin
 
 CORE = 16  # pixels across a patch's middle, which is compared with exemplars
 COMPONENTS = 32  # principal components in which that correlation is taken

@@ -1,15 +1,20 @@
-"""Dense SIFT every 3 px, and the gradient histograms that it is made of (Smith et al., Step 2.1)."""
+"""Dense SIFT every 3 px, and the gradient histograms that it is made of (Smith et al., Step 2.1).
 
-from functools import cache
+Visual words: each descriptor's leaf in a two-level tree of cluster centres (Smith et al., Step 2.2).
+"""
+
+import math
+from functools import cache, cached_property
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from gpuface.kernels.crop import CROP
 from gpuface.kernels.layers import per_device
-from gpuface.kernels.twins import has_twin
+from gpuface.kernels.running import has_twin
 
 STEP = 3  # pixels between cells, and between descriptors
 BIN = 6  # pixels between the 4×4 cells of one descriptor
@@ -69,3 +74,86 @@ def _block_offsets() -> Tensor:
     """x and y (16, 2) of a block's cells from its centre, in grid_sample's unit."""
     steps = (torch.arange(4) - 1.5) / ((CELLS - 1) / 2)
     return torch.cartesian_prod(steps, steps).flip(1)
+
+
+DIMENSIONS = 32  # after PCA
+BRANCHES = 64  # at each level
+WORDS = BRANCHES**2
+FAISS_SCRATCH_BYTES = 256 << 20  # it would take 1.5 GB
+TILE = 64  # queries of one branch that share a product
+
+
+class Vocabulary(nn.Module):
+    def __init__(self, projection: Tensor, branches: Tensor, leaves: Tensor) -> None:
+        """PCA (128, 32), and the centres of the branches (64, 32) and of their leaves (4096, 32)."""
+        super().__init__()
+        self.projection = nn.Buffer(projection.contiguous())
+        # The root, then its branches. With minus half its square added, the nearest child has the largest product.
+        children = torch.cat([branches, leaves]).view(1 + BRANCHES, BRANCHES, DIMENSIONS)
+        self.nodes = nn.Buffer(torch.cat([children, -children.square().sum(2, keepdim=True) / 2], 2).mT.contiguous())
+        self._centres = branches.numpy(), leaves.numpy()
+        self.faiss_on_gpu = False  # only a server turns it on, as FAISS ends the process on any CUDA error
+
+    def lookup(self, queries: Tensor) -> Tensor:
+        """(N, 32) -> word numbers (N,)."""
+        if faiss_reaches(queries.device) and (queries.is_cpu or self.faiss_on_gpu):
+            # FAISS answers -1 for a query that is not finite.
+            return self._index.search(queries.contiguous(), 1)[1][:, 0].clamp_min(0)
+        return _descend(queries, self.nodes)
+
+    @cached_property
+    def _index(self) -> Any:
+        """An inverted file that probes one list is the tree."""
+        import faiss
+        import faiss.contrib.torch_utils  # lets FAISS read tensors without a copy
+
+        branches, leaves = self._centres
+        root = faiss.IndexFlatL2(DIMENSIONS)
+        root.add(branches)
+        index = faiss.IndexIVFFlat(root, DIMENSIONS, BRANCHES)
+        # A leaf stays in its own branch's list, even if it lies nearer to another's centre.
+        own_branch = np.arange(WORDS, dtype=np.int64) // BRANCHES
+        index.add_core(WORDS, faiss.swig_ptr(leaves), None, faiss.swig_ptr(own_branch))
+        if not self.nodes.is_cuda:
+            return index
+        return faiss.index_cpu_to_gpu(_gpu_resources(), self.nodes.device.index, index)
+
+
+@has_twin
+def nearest_words(cells: Tensor, vocabulary: Vocabulary, every: int) -> Tensor:
+    """Cells (B, 29, 29, 8) -> word numbers (B, rows, columns) of a descriptor at `every` cell each way."""
+    queries = descriptors(cells, every) @ vocabulary.projection
+    across = math.ceil(DESCRIPTORS / every)
+    return vocabulary.lookup(queries.flatten(0, 1)).view(-1, across, across)
+
+
+def faiss_reaches(device: torch.device) -> bool:
+    import faiss
+
+    return device.type == "cpu" or faiss.get_num_gpus() > 0
+
+
+def _descend(queries: Tensor, nodes: Tensor) -> Tensor:
+    """The same search without FAISS. Queries are sorted into tiles that each need one branch's leaves."""
+    root, branches = nodes[0], nodes[1:]
+    branch = torch.addmm(root[-1], queries, root[:-1]).argmax(1)
+    rank_in_branch = (branch == torch.arange(BRANCHES, device=branch.device)[:, None]).cumsum(1, dtype=torch.int32)
+    tile_counts = (rank_in_branch[:, -1] + TILE - 1) // TILE
+    tile_ends = tile_counts.cumsum(0)
+    slot = TILE * (tile_ends - tile_counts)[branch] + rank_in_branch.gather(0, branch[None])[0] - 1
+
+    tile_count = len(queries) // TILE + BRANCHES  # the most that there can be, so that no shape depends on the data
+    tiles = queries.new_zeros(tile_count * TILE, DIMENSIONS).index_copy_(0, slot, queries)
+    tile_branch = torch.searchsorted(tile_ends[:-1], torch.arange(tile_count, device=branch.device), right=True)
+    leaves = branches[tile_branch]
+    leaf = torch.baddbmm(leaves[:, -1:], tiles.view(tile_count, TILE, DIMENSIONS), leaves[:, :-1]).argmax(2)
+    return BRANCHES * branch + leaf.flatten()[slot]
+
+
+@cache
+def _gpu_resources() -> Any:
+    import faiss
+
+    resources = faiss.StandardGpuResources()
+    resources.setTempMemory(FAISS_SCRATCH_BYTES)
+    return resources

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from pympi import Eaf
 
-from gpuface.behaviour.events import EYES_OFF_ROAD, KINDS
+from gpuface.behaviour.states import EYES_OFF_ROAD, KINDS
 from gpuface.core.activities import SHIPPED_ACTIVITIES
 from gpuface.core.errors import GpufaceError, printable
 from gpuface.sheets.rows import MAX_SHEET_BYTES, readings_of

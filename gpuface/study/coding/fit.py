@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import tomli_w
 
-from gpuface.activity.fitting import fit_activity
+from gpuface.activity.wordings import fit_activity
 from gpuface.batch.findings import ACTIVITY_MODEL
-from gpuface.behaviour.events import EYES_OFF_ROAD
 from gpuface.behaviour.fitting import Example, fit_state_model
+from gpuface.behaviour.states import EYES_OFF_ROAD, directions
 from gpuface.core.activities import EMBEDDING, embeddings_by_row
 from gpuface.core.config import Config
 from gpuface.core.errors import GpufaceError, printable
@@ -23,11 +23,9 @@ from gpuface.store.folder import ResultFolder
 from gpuface.study.coding.files import BUILT_IN, plain_name, read_coding
 from gpuface.study.coding.ratings import Coding, GpufaceRating
 from gpuface.study.coding.sampling import read_sample
-from gpuface.study.coding.spans import NO_SPANS, Spans, match_events
-from gpuface.study.coding.statistics import cohens_kappa, count_frames, ratio
-from gpuface.study.groups import drivers_of
+from gpuface.study.coding.statistics import NO_SPANS, Spans, cohens_kappa, count_frames, match_events, ratio
+from gpuface.study.epochs import drivers_of
 from gpuface.study.outputs import Row, printed_table, replacing
-from gpuface.study.states import directions
 
 STATES, ZONES, ACTIVITIES = "states", "zones", "activities"  # the config's tables
 MAX_FOLDS = 10  # with more drivers, several are left out together

@@ -10,12 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from gpuface.batch.findings import find_in, states_and_events
-from gpuface.behaviour.events import BLINK, DIRECTIONS, EYES_OFF_ROAD, Event
 from gpuface.behaviour.fitting import Example
-from gpuface.behaviour.measures import MIN_SEEN_S, measures_of
-from gpuface.behaviour.states import States
+from gpuface.behaviour.measures import MIN_SEEN_S, measures_of, span_totals
+from gpuface.behaviour.states import BLINK, DIRECTIONS, EYES_OFF_ROAD, Event, States
 from gpuface.behaviour.timeline import ROUNDING_S
-from gpuface.behaviour.totals import span_totals
 from gpuface.core.errors import GpufaceError, printable
 from gpuface.store.clip import StoredClip
 from gpuface.study.coding.files import (
@@ -28,7 +26,7 @@ from gpuface.study.coding.files import (
     CodedSpan,
     plain_name,
 )
-from gpuface.study.coding.spans import NO_SPANS, Spans
+from gpuface.study.coding.statistics import NO_SPANS, Spans
 
 GPUFACE, UNNAMED_CODER = "gpuface", "coder"
 EYES_OFF_ROAD_S = "eyes_off_road_s"

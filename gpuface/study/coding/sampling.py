@@ -22,10 +22,8 @@ from gpuface.store.clip import StoredClip
 from gpuface.store.folder import ResultFolder
 from gpuface.study.coding.files import CODED, CodedSpan
 from gpuface.study.coding.ratings import Coding, GpufaceRating, analysed_time
-from gpuface.study.coding.spans import NO_SPANS, Spans
-from gpuface.study.coding.statistics import corrected_share
-from gpuface.study.epochs import SPAN_COLUMNS
-from gpuface.study.groups import Groups, columns_named, titles_beside
+from gpuface.study.coding.statistics import NO_SPANS, Spans, corrected_share
+from gpuface.study.epochs import SPAN_COLUMNS, Groups, columns_named, titles_beside
 from gpuface.study.outputs import Report, Row, save_rows
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gpuface.training.corpus import Lids
-from gpuface.training.eyes.drawing import PATCH_PLACES, PIXEL, SIDES, XY, Dice, inside, mean_of, per_eye, per_face, spot
+from gpuface.training.eyes.camera import PATCH_PLACES, PIXEL, SIDES, XY, Dice, inside, mean_of, per_eye, per_face, spot
 from gpuface.training.eyes.photos import ARCH_AT_LANDMARKS, EyePhotos
 
 EYEBALL_RADIUS = 0.15  # interocular distances that an iris moves, against the eye's corners, for each radian of gaze

@@ -23,7 +23,7 @@ from gpuface.face.networks.eyes import (
 from gpuface.face.shape import Fit
 from gpuface.kernels.crop import to_frame
 from gpuface.training.corpus import Corpus, Lids
-from gpuface.training.eyes.drawing import PATCH_PLACES, per_eye
+from gpuface.training.eyes.camera import PATCH_PLACES, per_eye
 from gpuface.training.optimise import decided
 
 PHOTO_HEIGHT, PHOTO_WIDTH, INTEROCULAR_PX = 56, 64, 60.0  # room for a patch that is misplaced

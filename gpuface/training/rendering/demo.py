@@ -6,8 +6,7 @@ import numpy as np
 
 from gpuface.core.columns import GAPS, Columns
 from gpuface.sheets.sheet import write_sheet
-from gpuface.training.rendering.head import ramp
-from gpuface.training.rendering.scene import SHUT, Moment, Scene, write_clip
+from gpuface.training.rendering.head import SHUT, Moment, Scene, ramp, write_clip
 
 FPS, SECONDS = 15, 20
 BLINKS_S = (1.0, 2.4, 7.0, 11.4, 16.2, 19.4)

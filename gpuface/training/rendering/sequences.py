@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuface.core.columns import ANGLES, LANDMARK_X, LANDMARK_Y
 from gpuface.sheets.sheet import write_sheet
-from gpuface.training.rendering.scene import Moment, Scene, write_clip
+from gpuface.training.rendering.head import Moment, Scene, write_clip
 
 RANGES = np.array([(-16.3, 31.1), (-27.5, 17.1), (-18.9, 23.2)])  # yaw, pitch, roll
 FPS = 30
