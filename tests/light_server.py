@@ -10,7 +10,7 @@ import numpy as np
 from gpuface.core.errors import GpufaceError
 from gpuface.engine import server
 from gpuface.engine.link import FAISS, GRAPHS, Greeting
-from gpuface.face.stage import Step
+from gpuface.face.steps import Step
 
 RAISES, CRASHES, HANGS, SLOW = 201, 202, 203, 204  # as the level of a patch
 NEEDS_NO_GRAPHS, NEEDS_NO_FAISS = 205, 206

@@ -22,7 +22,7 @@ from gpuface.core.config import load_config
 from gpuface.core.errors import GpufaceError, VideoError
 from gpuface.engine import link
 from gpuface.engine.link import FAISS, GRAPHS, Link, Server, new_secret, placements
-from gpuface.face.stage import Step, record_type
+from gpuface.face.steps import Step, record_type
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="sends signals to servers")
 

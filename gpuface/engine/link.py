@@ -24,7 +24,7 @@ import numpy as np
 from gpuface.core.config import Config
 from gpuface.core.devices import is_auto, resolve_devices, usable_cores, why_no_gpu
 from gpuface.core.errors import GpufaceError, VideoError
-from gpuface.face.stage import MAX_REQUEST_BYTES, Step
+from gpuface.face.steps import MAX_REQUEST_BYTES, Step
 
 SERVER_MODULE = "gpuface.engine.server"
 MAX_STARTS = 3  # in a row that end before the server is ready

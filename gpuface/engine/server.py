@@ -21,7 +21,7 @@ import numpy as np
 from gpuface.core.devices import CPU_SERVER, first_line
 from gpuface.engine import link
 from gpuface.engine.link import Answered, Faulted, Greeting, Request, Server, ServerStep, Started
-from gpuface.face.stage import Step
+from gpuface.face.steps import Step
 
 MAX_BATCH_BYTES = 128 << 20  # of patches
 MAX_BATCH_S = 120  # after which the device is taken to hang
