@@ -1,8 +1,10 @@
 """A light analysis for batch tests: rows come from the pixels, and a clip's name can make it misbehave."""
 
+import csv
 import errno
 import hashlib
 import itertools
+import json
 import os
 import signal
 import subprocess
@@ -18,8 +20,8 @@ from unittest import mock
 import av
 import numpy as np
 
+import gpuface
 from gpuface.batch import workers
-from gpuface.batch.run import run_batch
 from gpuface.batch.tasks import Failed
 from gpuface.core.columns import FACE_COLUMNS, HEAD_COLUMNS
 from gpuface.core.errors import VideoError
@@ -165,6 +167,8 @@ def misbehave(clip, window):
     cured = clip.with_suffix(".cured")
     if "slow" in clip.name:
         time.sleep(0.1)
+    if "shared" in clip.name:  # or else, on a busy machine, one worker does all parts before the next has started
+        wait_until(lambda: len({pid for pid, name, _ in notes(clip.parent) if name == clip.name}) > 1 or cured.exists())
     if "waits" in clip.name:
         wait_until(cured.exists)
     if cured.exists() or ("late" in clip.name and window != 4):
@@ -206,7 +210,7 @@ def run(inputs, output, config="default", engine=LightAnalyzer, **options):
     else:
         options.setdefault("workers", 1)
     with stand_in(engine):
-        return run_batch(inputs, output, config, **{"device": "cpu", **options})
+        return gpuface.run(inputs, output, config, **{"device": "cpu", **options})
 
 
 def run_inline(inputs, output, config="default", **options):
@@ -268,6 +272,21 @@ def drafts(folder):
 def summary(folder, *columns):
     sheet = read_sheet(folder / "summary.csv", ["clip"])
     return {name: tuple(row) for name, *row in zip(*map(sheet.text, ("clip", *columns)), strict=True)}
+
+
+def file_of(folder, name, suffix):
+    """`name` may be as short as `load` allows."""
+    return Path(folder, gpuface.load(folder)[name].name + suffix)
+
+
+def settings_of(folder, name):
+    """Those that the clip's events were found with."""
+    return json.loads(file_of(folder, name, ".trip.json").read_text())["settings"]
+
+
+def corrections_of(folder, name):
+    path = file_of(folder, name, ".corrections.csv")
+    return list(csv.DictReader(path.read_text("utf-8-sig").splitlines())) if path.exists() else []
 
 
 def wait_until(condition, seconds=60):

@@ -1,14 +1,20 @@
+"""Which clips a run finds, and what it calls them. The files are empty, so each is a failed row of the summary."""
+
 import os
+import tempfile
 import unicodedata
 from pathlib import Path
 
 import openpyxl
 import pytest
+from batch_support import run_inline, summary
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuface.batch.inputs import InputClip, Shard, find_clips
-from gpuface.core.errors import GpufaceError
+from gpuface import GpufaceError
+from gpuface.batch.inputs import InputClip, Shard
+
+EMPTY = "the file is empty"
 
 
 @pytest.fixture(autouse=True)
@@ -22,8 +28,15 @@ def touch(*names):
         Path(name).touch()
 
 
-def names(*inputs, output="out"):
-    return sorted(clip.name for clip in find_clips(inputs, Path(output)))
+def found(column, *inputs, output=None):
+    """That column of the summary, by clip. The output folder is new unless one is given."""
+    with tempfile.TemporaryDirectory() as new:
+        run_inline(inputs, output or new)
+        return {name: cell for name, (cell,) in summary(Path(output or new), column).items()}
+
+
+def names(*inputs, output=None):
+    return sorted(found("status", *inputs, output=output))
 
 
 def test_a_folder_is_mirrored_whatever_its_clips_are_called():
@@ -59,11 +72,11 @@ def test_names_are_distinct_and_independent_of_the_order_of_inputs(tmp_path_fact
     files = [root.joinpath(*folder, "x.mp4") for folder in sorted(folders)]
     touch(*files)
     inputs = [random.choice([file, file.parent]) for file in files]
-    found = [(clip.name, clip.source) for clip in find_clips(inputs, root / "out")]
+    sources = found("source", *inputs)
     random.shuffle(inputs)
-    assert [(clip.name, clip.source) for clip in find_clips(inputs, root / "out")] == found
-    assert len(dict(found)) == len(files)
-    assert all(source.endswith(f"/{name}") for name, source in found)
+    assert found("source", *inputs) == sources
+    assert len(sources) == len(files)
+    assert all(source.endswith(f"/{name}") for name, source in sources.items())
 
 
 def test_links_are_followed_but_not_in_circles():
@@ -105,8 +118,7 @@ def test_an_input_that_gives_nothing_is_an_error(given_input, message):
 def test_a_list_gives_the_same_clips_however_it_was_saved(name, text):
     touch("study/clips/a, é.mp4", "study/clips/b.AVI", "study/road.mp4")
     Path("study", name).write_bytes(text.encode())
-    clips = find_clips([f"study/{name}"], Path("out"))
-    assert [(clip.name, clip.problem) for clip in clips] == [("a, é.mp4", ""), ("b.AVI", "")]
+    assert found("reason", f"study/{name}") == {"a, é.mp4": EMPTY, "b.AVI": EMPTY}
 
 
 def test_a_list_may_be_a_workbook():
@@ -121,8 +133,8 @@ def test_a_list_may_be_a_workbook():
 def test_a_lists_bad_entries_become_failed_clips():
     touch("a.mp4")
     Path("l.txt").write_text("gone.mp4\na.mp4\nhttp://127.0.0.1/b.mp4\n")
-    assert {clip.name: clip.problem for clip in find_clips(["l.txt"], Path("out"))} == {
-        "a.mp4": "",
+    assert found("reason", "l.txt") == {
+        "a.mp4": EMPTY,
         "gone.mp4": "no such file (l.txt, line 1)",
         "b.mp4": "only local files are read, not URLs (l.txt, line 3)",
     }
@@ -138,7 +150,7 @@ def test_the_times_of_an_epoch_sheet_are_not_passed_over_in_silence(caplog):
 def test_a_missing_folder_at_the_top_of_a_list_never_vanishes(caplog):
     touch("day2/a.mp4")
     Path("l.csv").write_text("Study\nfolder\nday1\nday2\n")
-    assert [clip.problem for clip in find_clips(["l.csv"], Path("out"))] == ["no such file (l.csv, line 3)", ""]
+    assert found("reason", "l.csv") == {"day1": "no such file (l.csv, line 3)", "a.mp4": EMPTY}
     Path("l.txt").write_text("day1\nday2\n")
     with caplog.at_level("INFO"):
         assert names("l.txt") == ["a.mp4"]
@@ -175,10 +187,10 @@ def test_shards_cover_each_clip_once_evenly_and_never_change():
 @pytest.mark.parametrize("text", ["4/4", "-1/4", "0/0", "1", "a/b"])
 def test_a_wrong_shard_is_refused(text):
     with pytest.raises(GpufaceError, match="from 0 to N-1"):
-        Shard.parse(text)
+        run_inline(".", "out", shard=text)
 
 
 def test_a_name_too_long_for_its_suffixes_is_shortened():
     touch(*(f"in/{'é' * 100}{middle}{'x' * 45}.mp4" for middle in "ab"))
-    assert len(set(found := names("in"))) == 2
-    assert all(len(os.fsencode(name)) <= 225 and name.endswith(".mp4") for name in found)
+    assert len(set(shortened := names("in"))) == 2
+    assert all(len(os.fsencode(name)) <= 225 and name.endswith(".mp4") for name in shortened)

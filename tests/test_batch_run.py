@@ -10,18 +10,15 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from batch_support import contents, make_clip, notes, run_inline, start, summary
 
 import gpuface
-from gpuface import video
-from gpuface.batch import schedule as reporting
-from gpuface.batch.run import DECODERS, run_batch
+from gpuface import GpufaceError
 from gpuface.core.columns import FRAME_COLUMNS
-from gpuface.core.errors import GpufaceError
 from gpuface.core.release import MODEL
-from gpuface.store.folder import ResultFolder
-from gpuface.store.tables import read_frames, read_provenance
 
 run = run_inline
 
@@ -42,6 +39,10 @@ def out(tmp_path):
 def config(tmp_path, text):
     (tmp_path / "mine.toml").write_text(text)
     return tmp_path / "mine.toml"
+
+
+def provenance_of(table):
+    return json.loads(pq.read_metadata(table).metadata[b"gpuface"])
 
 
 def test_the_command_says_what_became_of_each_clip(clips, out):
@@ -68,11 +69,11 @@ def test_the_command_says_what_became_of_each_clip(clips, out):
     assert rows["cut.mkv"][0] == "partial"
     assert len(rows) == 7
     assert "\n'=cmd|x.mp4," in (out / "summary.csv").read_text()
-    table = read_frames(out / "sub/b.mkv.frames.parquet")
+    table = pd.read_parquet(out / "sub/b.mkv.frames.parquet")
     assert tuple(table) == FRAME_COLUMNS
     np.testing.assert_array_equal(table["frame"], np.arange(30))
     np.testing.assert_allclose(table["time_s"], np.arange(30) / 10)
-    stored = read_provenance(out / "a.mp4.frames.parquet")
+    stored = provenance_of(out / "a.mp4.frames.parquet")
     assert {"model_hash", "config"} < set(stored)
     assert (stored["format_version"], stored["gpuface_version"]) == (3, gpuface.__version__)
     assert (stored["video"]["decoder"], stored["video"]["view"]) == ("pyav", {"turn": 0})
@@ -99,7 +100,7 @@ def test_wrong_usage_is_one_line_and_writes_nothing(clips, out, wrong):
 def test_a_damaged_or_newer_model_stops_the_run_before_it_writes(clips, out, tmp_path, change, cause):
     (tmp_path / "m.safetensors").write_bytes(change(MODEL.read_bytes()))
     with pytest.raises(GpufaceError, match=cause):
-        run_batch(clips, out, config(tmp_path, 'model = "m.safetensors"'), workers=1)
+        gpuface.run(clips, out, config(tmp_path, 'model = "m.safetensors"'), workers=1)
     assert not out.exists()
 
 
@@ -109,7 +110,7 @@ def test_a_config_or_model_over_its_limit_is_refused(clips, out, tmp_path, name,
     with (tmp_path / name).open("ab") as file:
         file.truncate((limit_mb << 20) + 1)
     with pytest.raises(GpufaceError, match=f"over the limit of {limit_mb} MB"):
-        run_batch(clips, out, settings, workers=1)
+        gpuface.run(clips, out, settings, workers=1)
 
 
 def test_a_rerun_with_nothing_to_do_starts_no_worker_and_loads_nothing_heavy(clips, out):
@@ -155,10 +156,12 @@ def test_new_event_settings_or_lost_events_need_no_decoding(clips, out, tmp_path
 
 def test_csv_tables_hold_the_same_rows_and_a_stale_table_goes(clips, out):
     run(clips, out)
+    as_parquet = gpuface.load(out)["a"].frames
     assert run(clips, out, table_format="csv").done == 2
-    as_csv, as_parquet = (read_frames(out / f"a.mp4.frames.{kind}") for kind in ("csv", "parquet"))
-    np.testing.assert_equal(as_csv, as_parquet)
-    assert read_provenance(out / "a.mp4.frames.csv") == read_provenance(out / "a.mp4.frames.parquet")
+    (out / "a.mp4.frames.parquet").rename(parquet := out.with_name("a.parquet"))
+    pd.testing.assert_frame_equal(gpuface.load(out)["a"].frames, as_parquet, check_exact=True)
+    assert json.loads((out / "a.mp4.frames.csv.json").read_text()) == provenance_of(parquet)
+    parquet.rename(out / "a.mp4.frames.parquet")
     run(clips, out, "fast", table_format="csv")
     assert not list(out.rglob("*.frames.parquet"))
 
@@ -206,7 +209,7 @@ def test_moved_archives_and_copied_results_are_not_analysed_again(clips, out, tm
     moved, copied = clips.rename(tmp_path / "moved"), shutil.copytree(out, tmp_path / "copy", copy_function=shutil.copy)
     report = run(moved, copied)
     assert report.skipped == 2
-    assert [clip.source for clip in ResultFolder(copied).clips] == [moved / "a.mp4", moved / "sub/b.mkv"]
+    assert gpuface.load(copied).summary.source.tolist() == [str(moved / "a.mp4"), str(moved / "sub/b.mkv")]
 
 
 def test_a_clip_that_broke_or_is_away_keeps_its_results(clips, out):
@@ -248,8 +251,8 @@ def test_progress_shows_the_rate_and_the_time_left(clips, out, monkeypatch, capl
     screen.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", screen)
     monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr(reporting, "BAR_EVERY_S", 0)
-    monkeypatch.setattr(reporting, "LINE_EVERY_S", 0)
+    monkeypatch.setattr("gpuface.batch.report.BAR_EVERY_S", 0)
+    monkeypatch.setattr("gpuface.batch.report.LINE_EVERY_S", 0)
     with caplog.at_level("INFO"):
         run(clips, out, progress=True)
     shown = screen.getvalue() if terminal else caplog.text
@@ -278,15 +281,18 @@ def test_folders_of_numbered_frames_are_clips_at_the_rate_given(out, tmp_path):
     run(tmp_path / "in", out, fps=10)
     assert summary(out, "status", "frames") == {"P01/a": ("done", "4"), "P02": ("partial", "3")}
     np.testing.assert_allclose(
-        read_frames(out / "P01/a.frames.parquet")["yaw"], np.arange(8, 12) * 20 / 255, atol=2**-13
+        pd.read_parquet(out / "P01/a.frames.parquet")["yaw"], np.arange(8, 12) * 20 / 255, atol=2**-13
     )
     assert run(tmp_path / "in", out, fps=10).skipped == 2
     assert run(tmp_path / "in/P02", out, fps=20).partial == 1
-    assert read_frames(out / "P02.frames.parquet")["time_s"].tolist() == pytest.approx([0, 0.05, 0.15])
+    assert pd.read_parquet(out / "P02.frames.parquet")["time_s"].tolist() == pytest.approx([0, 0.05, 0.15])
     assert len(list(out.glob("set-aside/*"))) == 1  # corrections at 10 frames/s would be wrong at 20
     (tmp_path / "in/P02/f3.pgm").write_bytes((tmp_path / "in/P02/f2.pgm").read_bytes())
     assert run(tmp_path / "in/P02", out, fps=20).done == 1
 
 
-def test_every_decoder_can_be_asked_for():
-    assert DECODERS == video.DECODERS
+def test_every_decoder_can_be_asked_for(clips, out):
+    from gpuface.video import DECODERS
+
+    with pytest.raises(GpufaceError, match=f"must be one of {', '.join(DECODERS)}$"):
+        run(clips, out, decoder="other")

@@ -33,14 +33,13 @@ from batch_support import (
     wait_until,
 )
 
+import gpuface
+from gpuface import GpufaceError
 from gpuface.batch import cluster as dask_worker
 from gpuface.batch.cluster import own_worker_numbers, worker_numbers
-from gpuface.batch.run import run_batch
 from gpuface.core.devices import resolve_devices
-from gpuface.core.errors import GpufaceError
 from gpuface.core.release import DEMO_CLIP
 from gpuface.engine.link import Placement
-from gpuface.store.folder import ResultFolder
 
 
 @pytest.fixture
@@ -61,11 +60,15 @@ def clean_run(clips):
     return contents(clips.with_name("clean"))
 
 
-def test_one_long_clip_is_shared_out_and_gives_the_same_bytes(clips, out, monkeypatch):
-    monkeypatch.setattr("gpuface.batch.tasks.BYTES_PER_WORKER", 100_000)  # so that all workers start together
+def finished_clips(out):
+    results = gpuface.load(out)
+    return list(results) if len(results) else []
+
+
+def test_one_long_clip_is_shared_out_and_gives_the_same_bytes(clips, out):
     # Twelve windows at a variable rate, of which one is empty and one comes in pieces.
     times = [*range(0, 60_000, 100), *range(60_000, 80_000, 2), *range(80_000, 120_000, 100)]
-    clip = make_clip(clips / "slow.mkv", times=times + list(range(140_000, 240_000, 100)))
+    clip = make_clip(clips / "shared.mkv", times=times + list(range(140_000, 240_000, 100)))
     assert run(clip, out, workers=3).frames == 12_000
     steps = notes(clips)
     assert [what for _, _, what in steps].count("survey") == 1
@@ -105,7 +108,7 @@ def test_sigkill_at_random_moments_loses_nothing(clips, out):
             name: data for name, data in contents(out).items() if name.endswith(".parquet") and "tmp" not in name
         }
         assert visible.items() <= expected.items()
-        assert all(clip.frames() and clip.measures() for clip in ResultFolder(out).clips if clip.status == "done")
+        assert all(len(clip.frames) and clip.summary.video_s for clip in finished_clips(out))
     assert run_inline(clips, out).exit_status == 0
     assert contents(out) == expected
 
@@ -225,7 +228,7 @@ def test_dask_survives_a_killed_worker_and_a_clip_that_crashes(clips, out, caplo
 
 def test_dask_cuts_a_long_clip_and_goes_on_without_a_worker_that_cannot_start(clips, out, monkeypatch, caplog):
     monkeypatch.setenv("TICKET", str(make_clip(clips.parent / "ticket.mp4")))
-    clip = make_clip(clips / "slow.mp4", 2400)
+    clip = make_clip(clips / "shared.mp4", 2400)
     with local_cluster(2, out.parent) as cluster:
         assert run(clip, out, scheduler=cluster.scheduler_address).done == 1
         assert len({pid for pid, _, _ in notes(clips)}) == 2
@@ -296,11 +299,11 @@ def test_the_real_analysis_survives_the_death_of_its_worker_and_of_its_server(tm
         shutil.copy(DEMO_CLIP, tmp_path / f"in/{number}.mp4")
     others = own_processes("")
     with ThreadPoolExecutor(1) as thread:
-        running = thread.submit(run_batch, tmp_path / "in", out, "fast", device="cpu-server", workers=1)
+        running = thread.submit(gpuface.run, tmp_path / "in", out, "fast", device="cpu-server", workers=1)
         for done, word in enumerate(["spawn_main", "gpuface.engine.server"], 1):
             wait_until(lambda done=done: len(list(out.glob("*.trip.json"))) >= done or running.done(), 300)
             (victim,) = (process for process in own_processes(word) if process not in others)
             victim.kill()
         assert running.result().done == 5
-    yaws = [clip.frames(["yaw"])["yaw"] for clip in ResultFolder(out).clips]
+    yaws = [clip.frames.yaw for clip in gpuface.load(out)]
     np.testing.assert_allclose(yaws, [yaws[0]] * 5, atol=0.01)

@@ -1,7 +1,6 @@
 import pytest
 
 from gpuface import Config, GpufaceError
-from gpuface.core import config
 
 
 def written(tmp_path, text, encoding="utf-8"):
@@ -28,7 +27,7 @@ def test_a_file_changes_only_its_keys_however_it_is_saved(tmp_path):
         ("extends = 'fast'\n[face]\nrefine = false", "without refine"),
         ("extends = 'quick'", "must be one of"),
         ("side = left", "not valid"),
-        ("#" * (config.MAX_CONFIG_BYTES + 1), "over the limit"),
+        ("#" * (2**20 + 1), "over the limit"),
     ],
     ids=lambda value: value[:20],
 )

@@ -6,14 +6,12 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from batch_support import contents
+from batch_support import contents, settings_of
 from stored_trips import gpuface, store
 from trips import Trip, eventful_trip
 
-from gpuface.batch.findings import findings_of, states_and_events
-from gpuface.core.errors import GpufaceError
-from gpuface.core.event_settings import EventSettings
-from gpuface.store.folder import ResultFolder
+from gpuface import Config, GpufaceError, load
+from gpuface.batch.findings import find_in
 
 
 @pytest.fixture
@@ -23,7 +21,7 @@ def out(tmp_path):
 
 
 def clip(folder, name="car/trip.mp4"):
-    return ResultFolder(folder).clip(name)
+    return load(folder)[name]
 
 
 def config(folder, text):
@@ -35,10 +33,13 @@ def test_the_stored_findings_are_those_found(out):
     table = pd.read_csv(out / "car/trip.mp4.events.csv")
     assert " ".join(table) == "kind start_frame end_frame start_s end_s direction confidence corrected zone"
     assert (table.end_s * 15 - 1).tolist() == pytest.approx(table.end_frame.tolist(), abs=0.01)
-    states, events = states_and_events(clip(out))
-    found = findings_of(clip(out))
-    assert events == found.events
-    pd.testing.assert_frame_equal(pd.DataFrame(states.to_columns()), pd.DataFrame(found.states.to_columns()))
+    found = find_in(eventful_trip().columns(), Config().events)
+    stored = clip(out).events.drop(columns="duration_s").astype(object)
+    assert stored.where(stored.notna(), None).to_dict("records") == [
+        {name: getattr(event, name) for name in stored} for event in found.events
+    ]
+    states = pd.read_parquet(out / "car/trip.mp4.states.parquet")
+    pd.testing.assert_frame_equal(states, pd.DataFrame(found.states.to_columns()))
 
 
 def test_only_what_is_named_changes(out):
@@ -47,23 +48,23 @@ def test_only_what_is_named_changes(out):
     gpuface("events", out, "--config", config(out, "[events]\nlong_closure_s = 2"))
     gpuface("events", out, "--config", config(out, "[events]\nyawn_s = 5"))
     gpuface("events", out)
-    assert [clip(out).measures()[name] for name in ("long_closures", "yawns")] == [0, 0]
-    assert clip(out, "asleep").settings().open_gap == pytest.approx(0.1, abs=0.005)
+    assert [clip(out).summary[name] for name in ("long_closures", "yawns")] == [0, 0]
+    assert settings_of(out, "asleep")["open_gap"] == pytest.approx(0.1, abs=0.005)
     gpuface("events", out, "--config", "default")
-    assert [clip(out).measures()[name] for name in ("long_closures", "yawns")] == [1, 1]
-    assert clip(out, "asleep").settings().open_gap
+    assert [clip(out).summary[name] for name in ("long_closures", "yawns")] == [1, 1]
+    assert settings_of(out, "asleep")["open_gap"]
     gpuface("events", out, "--reset")
-    assert clip(out, "asleep").settings() == EventSettings()
+    assert settings_of(out, "asleep") == Config().events.model_dump(mode="json")
     assert not list(out.rglob("*kept*"))
 
 
 def test_pooling_never_overrules_a_value_that_was_given(out):
-    store(out, "car/by-run.mp4", Trip(5).columns(), settings=EventSettings(forward=(1, 2)))
+    store(out, "car/by-run.mp4", Trip(5).columns(), settings=Config(events={"forward": (1, 2)}).events)
     store(out, "car/by-hand.mp4", Trip(5).columns())
     gpuface("events", out, "--config", config(out, "[events]\nforward = [3, 4]"), "--clip", "by-hand")
     gpuface("events", out, "--pool")
-    forwards = [clip(out, name).settings().forward for name in ("by-run", "by-hand", "trip")]
-    assert forwards == [(1, 2), (3, 4), pytest.approx((-20, 10), abs=1.5)]
+    forwards = [settings_of(out, name)["forward"] for name in ("by-run", "by-hand", "trip")]
+    assert forwards == [[1, 2], [3, 4], pytest.approx((-20, 10), abs=1.5)]
 
 
 def test_pooling_takes_a_folder_level_and_names_the_clips_left_out(tmp_path, caplog):
@@ -75,17 +76,17 @@ def test_pooling_takes_a_folder_level_and_names_the_clips_left_out(tmp_path, cap
     with pytest.raises(GpufaceError, match=r"nothing to pool.*--pool 1"):
         gpuface("events", out, "--pool")
     gpuface("events", out, "--pool", 1)
-    assert [clip(out, name).measures()["away_share"] for name in ("t2/face", "P02/t1/face")] == [1, 0]
+    assert [clip(out, name).summary["away_share"] for name in ("t2/face", "P02/t1/face")] == [1, 0]
     assert "P01/t3/face.mp4 is left out of the pool of P01" in caplog.text
     assert "P02/t1/face.mp4 is alone in its folder" in caplog.text
-    assert clip(out, "t3/face").settings().forward is None
+    assert settings_of(out, "t3/face")["forward"] is None
 
 
 def test_forward_and_open_gap_can_be_given_for_a_folder(out):
     store(out, "van/trip.mp4", Trip(5).columns())
     gpuface("events", out, "--forward", "-60", "10", "--open-gap", "0.12", "--clip", "car")
-    assert [clip(out).measures()[name] for name in ("forward_yaw", "open_gap", "away_share")] == [-60, 0.12, 1]
-    assert clip(out, "van/trip").settings().forward is None
+    assert [clip(out).summary[name] for name in ("forward_yaw", "open_gap", "away_share")] == [-60, 0.12, 1]
+    assert settings_of(out, "van/trip")["forward"] is None
     with pytest.raises(GpufaceError, match=r"open_gap is 3\.0"):
         gpuface("events", out, "--open-gap", "3")
 
@@ -103,7 +104,7 @@ def test_another_output_is_a_result_folder_and_the_first_stays_as_it_was(out):
     gpuface("events", out, "-o", other, "--config", config(out, "[events]\nyawn_s = 5"))
     (corrections := out.with_name("c.csv")).write_text("clip,action,kind,start_s,end_s\ntrip,add,blink,8,8.2\n")
     gpuface("events", other, "--corrections", corrections)
-    assert (clip(other).measures()["yawns"], clip(other).measures()["blinks"]) == (0, 2)
+    assert (clip(other).summary["yawns"], clip(other).summary["blinks"]) == (0, 2)
     gpuface("events", out, "-o", other)
     assert pd.read_csv(other / "summary.csv")[["yawns", "blinks"]].values.tolist() == [[1, 2]]
     assert contents(out) == before
@@ -124,12 +125,12 @@ def test_several_corrections_files_follow_one_option_and_disagreements_outlast_o
 
 
 def test_events_edited_by_hand_are_kept_but_not_used(out):
-    found = clip(out).events()
+    events, measures = clip(out).events, clip(out).measures()
     Path(out, "car/trip.mp4.events.csv").write_text("my notes")
-    assert states_and_events(clip(out))[1] == found
+    pd.testing.assert_series_equal(clip(out).measures(), measures, check_exact=True)
     gpuface("events", out)
     assert Path(out, "car/trip.mp4.events.kept1.csv").read_text() == "my notes"
-    assert clip(out).events() == found
+    pd.testing.assert_frame_equal(clip(out).events, events, check_exact=True)
 
 
 def test_a_damaged_table_fails_alone(out, caplog):

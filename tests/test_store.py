@@ -4,6 +4,7 @@ import errno
 import fcntl
 import hashlib
 import itertools
+import json
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -11,16 +12,25 @@ from pathlib import Path
 
 import av
 import numpy as np
+import pandas as pd
 import pytest
-from batch_support import Killed, LightAnalyzer, contents, drafts, killed_after, make_clip, summary
+from batch_support import (
+    Killed,
+    LightAnalyzer,
+    contents,
+    corrections_of,
+    drafts,
+    file_of,
+    killed_after,
+    make_clip,
+    settings_of,
+    summary,
+)
 from batch_support import run_inline as run
 from stored_trips import all_results, gpuface
 
-from gpuface.core.errors import GpufaceError
-from gpuface.core.event_settings import EventSettings
+from gpuface import Config, GpufaceError, load
 from gpuface.store import clip_files
-from gpuface.store.folder import ResultFolder
-from gpuface.store.layout import AmbiguousClipError, Extra, UnknownClipError
 from gpuface.store.summary import Index
 
 OUT = Path("out")
@@ -35,17 +45,28 @@ def study(tmp_path, monkeypatch):
     run("a", OUT)
     Path("corrections.csv").write_text("clip,action,kind,start_s,end_s\nx,add,head_off_road,0,0.5\n")
     gpuface("events", OUT, "--corrections", "corrections.csv", "--forward", -10, 5, "--clip", "x")
-    with clip("x").writing(Extra.ELAN) as path:
-        path.write_text("an export")
+    gpuface("export", OUT, "--to", "elan", "--clip", "x")
 
 
 def clip(name):
-    return ResultFolder(OUT).clip(name)
+    return load(OUT)[name]
+
+
+def corrections(name):
+    return corrections_of(OUT, name)
+
+
+def settings(name):
+    return settings_of(OUT, name)
+
+
+def has(name, suffix):
+    return file_of(OUT, name, suffix).exists()
 
 
 def has_the_users_work(name):
-    corrected = [event.start_s for event in clip(name).events() if event.corrected]
-    work = (corrected == [0], len(clip(name).corrections()) == 1, clip(name).measures()["forward_yaw"] == -10)
+    events, measures = clip(name).events, clip(name).summary
+    work = (events.start_s[events.corrected].tolist() == [0], len(corrections(name)) == 1, measures.forward_yaw == -10)
     assert len(set(work)) == 1
     return work[0]
 
@@ -61,12 +82,12 @@ def config(text):
 
 @pytest.mark.parametrize("fault", ["config", "empty", "typo"])
 def test_old_results_stay_until_new_ones_are_whole(fault):
-    video, corrections = Path("a/day1/x.mp4"), Path("out/day1/x.mp4.corrections.csv")
-    sound = {path: path.read_bytes() for path in (video, corrections)}
+    video, stored = Path("a/day1/x.mp4"), Path("out/day1/x.mp4.corrections.csv")
+    sound = {path: path.read_bytes() for path in (video, stored)}
     if fault == "empty":
         video.write_bytes(b"")
     if fault == "typo":
-        corrections.write_text(corrections.read_text().replace("add", "ad"))
+        stored.write_text(stored.read_text().replace("add", "ad"))
     before, row = results(), summary(OUT, "frames", "looks_away", "made_with")["day1/x.mp4"]
     assert run(video, OUT, config("[view]\nregion = [0, 0, 99, 99]") if fault == "config" else "fast").failures
     assert results() == before
@@ -82,14 +103,14 @@ def test_old_results_stay_until_new_ones_are_whole(fault):
     assert not run("a", OUT).failures
     assert summary(OUT, "status", "reason")["day1/x.mp4"] == ("done", "")
     assert has_the_users_work("x")
-    assert clip("x").path(Extra.ELAN).exists()
+    assert has("x", ".eaf")
 
 
 def test_rows_made_with_different_configs_can_be_told_apart():
     run("a/day1", OUT, "fast")
     assert len(set(summary(OUT, "made_with").values())) == 2
     assert has_the_users_work("x")
-    assert not clip("x").path(Extra.ELAN).exists()
+    assert not has("x", ".eaf")
 
 
 def test_another_recording_at_the_same_path_gets_none_of_the_old_ones_work(caplog):
@@ -129,7 +150,7 @@ def test_results_corrections_and_calibration_follow_their_video(change, inputs, 
     assert len(summary(OUT)) == 2
     assert clip(name).name == name
     assert has_the_users_work(name)
-    assert clip(name).path(Extra.ELAN).exists()
+    assert has(name, ".eaf")
     assert not list(OUT.rglob("*.kept*"))
 
 
@@ -154,7 +175,7 @@ def test_a_copy_is_marked_and_shares_its_originals_corrections():
     assert has_the_users_work("c")
     Path("corrections.csv").write_text("clip,action,kind,start_s,end_s\nc,add,yawn,0,0.4\n")
     assert "corrections merged: 1" in gpuface("events", OUT, "--corrections", "corrections.csv", "--clip", "c")
-    assert len(clip("x").corrections()) == len(clip("c").corrections()) == 2
+    assert len(corrections("x")) == len(corrections("c")) == 2
 
 
 def test_a_name_stays_when_another_input_joins():
@@ -174,7 +195,7 @@ def test_a_replaced_video_gets_its_name_in_one_run_of_a_higher_folder():
 def test_a_run_overrules_a_given_threshold_only_by_naming_a_new_one():
     gpuface("events", OUT, "--config", config("[events]\nyawn_s = 3\naway_s = 1"))
     run("a", OUT, config("[events]\nyawn_s = 2"))
-    assert (clip("x").settings().yawn_s, clip("x").settings().away_s) == (2, 1)
+    assert (settings("x")["yawn_s"], settings("x")["away_s"]) == (2, 1)
     assert has_the_users_work("x")
 
 
@@ -182,7 +203,7 @@ def test_corrections_edited_in_place_count_at_the_next_run():
     path = Path("out/day1/x.mp4.corrections.csv")
     path.write_text(path.read_text().splitlines()[0])
     assert run("a", OUT).updated == 1
-    assert not any(event.corrected for event in clip("x").events())
+    assert not clip("x").events.corrected.any()
 
 
 @pytest.mark.parametrize(
@@ -208,7 +229,7 @@ def test_a_kill_at_any_step_leaves_whole_results_and_a_rerun_ends_the_same(chang
         except Killed:
             pass
         stored = all_results(OUT)
-        assert len(stored) == 2 or (len(stored), len(ResultFolder(OUT).clips)) == (3, 2)
+        assert len(stored) == 2 or (len(stored), len(load(OUT).summary)) == (3, 2)
         assert {20, 30} <= {one.frame_count for one in stored}
         for one in stored:
             assert all(map(one.is_intact, one.record.outputs))
@@ -235,7 +256,7 @@ def test_shards_need_no_locks(monkeypatch, number):
 
 
 def test_a_clip_that_another_command_holds_is_left_alone(caplog):
-    with clip("x").held():
+    with clip_files.locked(OUT, "day1/x.mp4"):
         assert "1 of 2" in gpuface("events", OUT, status=1)
     assert "another gpuface command is at work on it" in caplog.text
 
@@ -243,21 +264,21 @@ def test_a_clip_that_another_command_holds_is_left_alone(caplog):
 def test_clips_are_found_as_people_name_them():
     make_clip(Path("a/day2/x.mp4"), 25)
     run("a", OUT)
-    results = ResultFolder(OUT)
     spellings = ("y", "Y.MP4", "day2\\y", "./day2/y.mp4", "../a/day2/y.mp4", str(Path("a/day2/y.mp4").resolve()))
-    assert {results.clip(name).name for name in spellings} == {"day2/y.mp4"}
-    assert [one.name for one in results.analysed(["Day2/", "y"])] == ["day2/x.mp4", "day2/y.mp4"]
-    with pytest.raises(AmbiguousClipError):
-        results.clip("x")
-    with pytest.raises(UnknownClipError):
-        results.analysed(["day"])
+    assert {clip(name).name for name in spellings} == {"day2/y.mp4"}
+    assert "2 of 2" in gpuface("export", OUT, "--to", "states", "--clip", "Day2/", "--clip", "y")
+    assert [has(name, ".states.csv") for name in ("day2/x", "y")] == [True, True]
+    with pytest.raises(GpufaceError, match="is ambiguous"):
+        clip("x")
+    with pytest.raises(GpufaceError, match="no analysed clip is named 'day'"):
+        gpuface("events", OUT, "--clip", "day")
 
 
-def test_a_video_replaced_by_one_of_the_same_size_is_noticed():
+def test_a_video_replaced_by_one_of_the_same_size_is_noticed(caplog):
     video = Path("a/day1/x.mp4")
     video.write_bytes(video.read_bytes().replace(b"Lavf", b"LAVF"))
-    with pytest.raises(GpufaceError, match="not the video that was analysed"):
-        clip("x").check_source()
+    gpuface("overlay", OUT, "--clip", "x", status=1)
+    assert "not the video that was analysed" in caplog.text
 
 
 def test_a_result_folder_inside_another_is_left_alone():
@@ -270,7 +291,7 @@ def test_a_result_folder_inside_another_is_left_alone():
     assert run("a", OUT).skipped == 2
     assert contents(OUT) == before
     assert len(summary(OUT)) == 2
-    assert not clip("y").corrections()
+    assert not corrections("y")
 
 
 def test_a_clip_is_not_written_into_another_result_folder():
@@ -300,7 +321,11 @@ def make_twin(path, level):
 
 
 def level(name):
-    return round(255 * np.nanmax(clip(name).frames(["yaw"])["yaw"]))
+    return round(255 * np.nanmax(clip(name).frames.yaw))
+
+
+def content_id(name):
+    return json.loads(file_of(OUT, name, ".status.json").read_text())["content_id"]
 
 
 def correct(name):
@@ -314,15 +339,16 @@ def test_videos_with_the_same_samples_are_not_copies():
     correct("p")
     make_twin("a/q.avi", 200)
     run("a", OUT)
-    assert clip("p").former_ids == clip("q").former_ids
+    (sample_id,) = {content_id(name).rpartition("-")[0] for name in "pq"}  # all that release 0.2 knew them by
     assert set(summary(OUT, "copy_of").values()) == {("",)}
-    assert [len(clip(name).corrections()) for name in "pq"] == [1, 0]
-    assert ResultFolder(OUT).with_content(*clip("p").former_ids) == []
+    assert [len(corrections(name)) for name in "pq"] == [1, 0]
+    Path("old.csv").write_text(f"clip,action,kind,start_s,end_s,video\np,add,blink,1,1.2,{sample_id}\n")
+    assert "merged: 0, left out: 1" in gpuface("events", OUT, "--corrections", "old.csv", status=1)
 
     for old, new in itertools.pairwise(["spare", "a/p.avi", "a/q.avi", "spare"]):
         Path(new).rename(old)
     assert run("a", OUT).moved == 2
-    assert [(level(name), len(clip(name).corrections())) for name in "pq"] == [(200, 0), (100, 1)]
+    assert [(level(name), len(corrections(name))) for name in "pq"] == [(200, 0), (100, 1)]
 
 
 @pytest.mark.parametrize("second", ["p", "q"])
@@ -330,13 +356,15 @@ def test_a_video_with_the_same_samples_takes_nothing_from_one_that_is_gone(secon
     make_twin("a/p.avi", 100)
     run("a", OUT)
     correct("p")
-    first = clip("p")
+    first, table = content_id("p"), Path("out/p.avi.frames.parquet").read_bytes()
     Path("a/p.avi").unlink()
     make_twin(f"a/{second}.avi", 200)
     run("a", OUT)
-    assert (level(second), clip(second).corrections()) == (200, [])
-    (kept,) = (one for one in all_results(OUT) if one.content_id == first.content_id)
-    assert (kept.table_id, kept.is_intact(".frames.parquet"), len(kept.corrections())) == (first.table_id, True, 1)
+    assert (level(second), corrections(second)) == (200, [])
+    (kept,) = (path for path in OUT.rglob("*status.json") if first in path.read_text())
+    stem = str(kept).removesuffix("status.json")
+    assert Path(f"{stem}frames.parquet").read_bytes() == table
+    assert len(Path(f"{stem}corrections.csv").read_text().splitlines()) == 2
 
 
 @pytest.mark.parametrize("during", ["long.mp4", "y.mp4"])
@@ -355,7 +383,7 @@ def test_results_belong_to_the_bytes_that_were_decoded(monkeypatch, during):
     done = {name: frames for name, (status, frames) in summary(OUT, "status", "frames").items() if status == "done"}
     assert done.items() <= {"long.mp4": "60", "day1/x.mp4": "30", "day2/y.mp4": "20"}.items()
     run("a", OUT, "fast")
-    assert (clip("x").frame_count, clip("y").frame_count) == (30, 20)
+    assert (len(clip("x").frames), len(clip("y").frames)) == (30, 20)
     assert (has_the_users_work("x"), has_the_users_work("y")) == (False, True)
 
 
@@ -379,17 +407,15 @@ def test_what_was_chosen_for_a_folder_holds_for_new_clips():
     make_clip(Path("a/new.mp4"), 21)
     make_clip(Path("a/day2/later.mp4"), 22)
     run("a", OUT)
-    assert [(clip(name).settings().yawn_s, *clip(name).settings().zones) for name in ("new", "later")] == [
-        (3, "radio")
-    ] * 2
-    assert [clip(name).settings().open_gap for name in ("new", "later")] == [None, 0.2]
-    assert clip("new").settings().forward is None
+    assert [(settings(name)["yawn_s"], *settings(name)["zones"]) for name in ("new", "later")] == [(3, "radio")] * 2
+    assert [settings(name)["open_gap"] for name in ("new", "later")] == [None, 0.2]
+    assert settings("new")["forward"] is None
     assert flagged("own_settings") == ["day1/x.mp4", "day2/later.mp4", "day2/y.mp4"]
 
     gpuface("events", OUT, "--reset")
     make_clip(Path("a/day2/last.mp4"), 23)
     run("a", OUT)
-    assert clip("last").settings() == EventSettings()
+    assert settings("last") == Config().events.model_dump(mode="json")
     assert not flagged("own_settings")
 
 
@@ -397,7 +423,7 @@ def test_a_new_clip_takes_the_threshold_that_a_run_newly_names():
     gpuface("events", OUT, "--config", config("[events]\nyawn_s = 3"))
     make_clip(Path("a/new.mp4"), 21)
     run("a/new.mp4", OUT, config("[events]\nyawn_s = 2"))
-    assert [clip(name).settings().yawn_s for name in ("new", "y")] == [2, 3]
+    assert [settings(name)["yawn_s"] for name in ("new", "y")] == [2, 3]
     assert len(set(summary(OUT, "made_with").values())) == 2
     assert flagged("own_settings")
 
@@ -421,8 +447,8 @@ def test_no_export_outlasts_the_events_that_it_shows():
     assert len(list(OUT.rglob("*.eaf"))) == len(list(OUT.rglob("*.states.csv"))) == 2
     Path("corrections.csv").write_text("clip,action,kind,start_s,end_s\nx,reject,head_off_road,0,0.5\n")
     assert "1 of 1 clips" in gpuface("events", OUT, "--corrections", "corrections.csv")
-    exports = (Extra.STATES, Extra.ELAN, Extra.OPENFACE)
-    assert [clip(name).path(extra).exists() for name in "xy" for extra in exports] == [False, False] + [True] * 4
+    exports = (".states.csv", ".eaf", ".openface.csv")
+    assert [has(name, extra) for name in "xy" for extra in exports] == [False, False] + [True] * 4
 
 
 def test_corrections_that_were_set_aside_are_flagged_until_they_are_taken_back():
@@ -452,7 +478,7 @@ def test_a_number_that_a_spreadsheet_may_have_shortened_is_ambiguous():
     for frames, name in enumerate(("3.1", "3.10", "007", "30"), 21):
         make_clip(Path(f"a/{name}.mp4"), frames)
     run("a", OUT)
-    with pytest.raises(AmbiguousClipError, match=r"'3\.1\.mp4' or '3\.10\.mp4'"):
+    with pytest.raises(GpufaceError, match=r"'3\.1\.mp4' or '3\.10\.mp4'"):
         clip("3.1")
     names = [clip(name).name for name in ("3.1.mp4", "./3.1", "3.10", "7", "007", "30")]
     assert names == ["3.1.mp4", "3.1.mp4", "3.10.mp4", "007.mp4", "007.mp4", "30.mp4"]
@@ -469,8 +495,10 @@ def test_work_on_one_clip_reads_no_others_and_leaves_the_same_summary(monkeypatc
         watching.setattr(clip_files, "read_status", lambda path: read.add(path.name) or read_status(path))
         correct("x")
         assert run(make_clip(Path("a/new.mp4"), 21), OUT).done == 1
-        results = ResultFolder(OUT)
-        assert (results.count, results.flags(results.clip("X")).endswith("own_settings")) == (43, True)
+        assert (len(load(OUT)), clip("X").name) == (43, "day1/x.mp4")
+        Path("epochs.csv").write_text("clip,start_s,end_s\nX,0,1\n")
+        gpuface("epochs", OUT, "epochs.csv", "-o", "measured.csv")
+        assert pd.read_csv("measured.csv")["flags"][0].endswith("own_settings")
     assert {name[0].lower() for name in read} == {"x", "n"}
     updated = contents(OUT)
     Index(OUT).write_summary()

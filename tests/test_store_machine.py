@@ -9,16 +9,16 @@ from functools import cache
 from pathlib import Path
 from unittest import mock
 
+import pandas as pd
 import pytest
+import tomli_w
 from batch_support import Killed, LightAnalyzer, contents, killed_after, make_clip, run_inline, summary
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from stored_trips import all_results, gpuface
 
-from gpuface.batch.redo import Changes, redo_events
-from gpuface.core.event_settings import EventSettings
-from gpuface.sheets.sheet import read_sheet
+from gpuface import Config
 from gpuface.store.folder import ResultFolder
 from gpuface.store.layout import Extra
 
@@ -51,7 +51,7 @@ class Study(RuleBasedStateMachine):
         self.chosen = defaultdict(dict)
         self.notes = []
         self.names = {}  # by path and video, after the last run of everything
-        self.for_folder = EventSettings().away_s
+        self.for_folder = Config().events.away_s
         self.inner = None  # the files of a result folder inside the first
         self.patches = pytest.MonkeyPatch()
         self.patches.setattr("gpuface.core.identity.SAMPLE_BYTES", 4)
@@ -61,7 +61,7 @@ class Study(RuleBasedStateMachine):
         shutil.rmtree(self.root)
 
     def clips(self):
-        return [clip for clip in ResultFolder(self.out).clips if clip.has_results]
+        return [clip for clip in all_results(self.out) if not clip.files.is_set_aside]
 
     def videos(self):
         lengths = {video(frames): frames for frames in range(20, 24)}
@@ -69,6 +69,10 @@ class Study(RuleBasedStateMachine):
 
     def pick(self, items, number):
         return list(items)[number % len(items)]
+
+    def give(self, settings, *options):
+        (path := self.root / "given.toml").write_text(tomli_w.dumps({"events": settings}))
+        gpuface("events", self.out, "--config", path, *options)
 
     @initialize(folder=st.sampled_from(["", "a"]), indexed=st.booleans(), locks=st.booleans())
     def begin(self, folder, indexed, locks):
@@ -158,7 +162,7 @@ class Study(RuleBasedStateMachine):
         (path := self.root / "corrections.csv").write_text(
             f"clip,action,kind,start_s,end_s\n{clip.name},add,head_off_road,{second},{second + 0.5}\n"
         )
-        assert not redo_events(self.out, Changes({}), [path], [clip.name]).failed
+        gpuface("events", self.out, "--corrections", path, "--clip", clip.name)
         self.corrected[clip.frame_count].add(second)
 
     @precondition(clips)
@@ -167,13 +171,13 @@ class Study(RuleBasedStateMachine):
         frames = self.pick(self.clips(), number).frame_count
         given = {name: [value, 0] if name == "forward" else value}
         names = [clip.name for clip in self.clips() if clip.frame_count == frames]
-        assert not redo_events(self.out, Changes(given), names=names).failed
+        self.give(given, *(f"--clip={name}" for name in names))
         self.chosen[frames] |= given
 
     @precondition(clips)
     @rule(value=st.integers(1, 2))
     def choose_for_the_folder(self, value):
-        assert not redo_events(self.out, Changes({"away_s": value})).failed
+        self.give({"away_s": value})
         self.for_folder = value
 
     @precondition(clips)
@@ -184,7 +188,7 @@ class Study(RuleBasedStateMachine):
             for earlier in reversed(clip.predecessors()):
                 self.corrected[clip.frame_count] |= {row.start_s for row in earlier.corrections()}
                 self.chosen[clip.frame_count] = chosen_for(earlier) | self.chosen[clip.frame_count]
-            assert not redo_events(self.out, Changes({}, take_back=True), names=[clip.name]).failed
+            gpuface("events", self.out, "--take-back", "--clip", clip.name)
 
     @precondition(clips)
     @rule(number=PICKS)
@@ -199,7 +203,7 @@ class Study(RuleBasedStateMachine):
         rows = "".join(f"{clip.name},0,1\n" for clip in self.clips())
         (self.root / "epochs.csv").write_text(f"clip,start_s,end_s\n{rows}")
         gpuface("epochs", self.out, self.root / "epochs.csv", "-o", table := self.out / "measured.csv")
-        originals = ["copy" not in flags.split("; ") for flags in read_sheet(table, ["flags"]).text("flags")]
+        originals = ["copy" not in flags.split("; ") for flags in pd.read_csv(table, na_filter=False)["flags"]]
         assert sum(originals) == len({clip.frame_count for clip in self.clips()})
         self.notes.append(f"note {len(self.notes)}.")
         table.write_text(table.read_text().replace("\n", f",{self.notes[-1]}\n"))

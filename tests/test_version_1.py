@@ -6,12 +6,10 @@ from pathlib import Path
 import av
 import pandas as pd
 import pytest
-from batch_support import contents, run_inline, summary
+from batch_support import contents, corrections_of, run_inline, settings_of, summary
 from stored_trips import gpuface
 
-from gpuface import load, run
-from gpuface.core.config import load_config
-from gpuface.store.folder import ResultFolder
+from gpuface import Config, load, run
 
 FIXTURES = Path(__file__).parent / "fixtures/version-1"
 
@@ -29,11 +27,12 @@ def videos_in_place(study):
 
 
 def check_the_users_work_is_kept(folder="out"):
-    trip = ResultFolder(folder).clip("trip")
-    assert [(row.action, row.kind) for row in trip.corrections()] == [("reject", "blink"), ("add", "yawn")]
-    assert [(event.kind, event.start_s) for event in trip.events() if event.corrected] == [("yawn", 6.2)]
-    assert not [event for event in trip.events() if event.kind == "blink" and 2 < event.start_s < 3]
-    assert (trip.settings().shut_share, trip.settings().long_closure_s) == (0.25, 0.6)
+    events, settings = load(folder)["trip"].events, settings_of(folder, "trip")
+    verdicts = [(row["action"], row["kind"]) for row in corrections_of(folder, "trip")]
+    assert verdicts == [("reject", "blink"), ("add", "yawn")]
+    assert events.query("corrected")[["kind", "start_s"]].values.tolist() == [["yawn", 6.2]]
+    assert events.query("kind == 'blink' and 2 < start_s < 3").empty
+    assert (settings["shut_share"], settings["long_closure_s"]) == (0.25, 0.6)
     assert summary(Path(folder), "forward_yaw", "forward_pitch", "open_gap") == {
         "car/short.mp4": ("2.2", "2.1", "0.11"),
         "car/trip.mp4": ("2.2", "2.1", "0.125"),
@@ -68,9 +67,9 @@ def test_events_keep_corrections_thresholds_and_calibration(study):
 
 def test_a_threshold_that_the_config_named_stays_until_another_config_is_given(study):
     gpuface("events", "out")
-    assert ResultFolder("out").clip("trip").settings().yawn_s == 1.5
+    assert settings_of("out", "trip")["yawn_s"] == 1.5
     gpuface("events", "out", "--config", "default")
-    assert ResultFolder("out").clip("trip").settings().yawn_s == load_config().events.yawn_s
+    assert settings_of("out", "trip")["yawn_s"] == Config().events.yawn_s
 
 
 def test_a_run_of_the_moved_archive_keeps_them_too(study):

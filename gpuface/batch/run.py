@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuface.batch.inputs import Shard, find_clips, with_epochs
-from gpuface.batch.schedule import Reporter, RunReport
+from gpuface.batch.report import Reporter, RunReport
 from gpuface.batch.tasks import ExtraColumns, Recipe, Setup, WorkerPool
 from gpuface.core.errors import GpufaceError
 from gpuface.store import layout
