@@ -11,8 +11,9 @@ import pytest
 import videos
 from videos import COUNT, FPS, INTACT, number_of, numbered, write
 
-from gpuface.core.errors import GpufaceError, VideoError
-from gpuface.video import View, container, file, open_video
+from gpuface import GpufaceError
+from gpuface.core.errors import VideoError
+from gpuface.video import View, open_video
 
 DECORD_READS = {
     "b_frames.mp4", "b_frames.mkv", "open_gop.mp4", "open_gop.mkv", "intra_refresh.mp4", "one_key_frame.mp4",
@@ -82,7 +83,7 @@ def test_spans_of_one_open_video_equal_one_pass_in_any_order(intact, monkeypatch
 
 @pytest.mark.parametrize(("count", "short_frames"), [(1, 0), (4, 0), (20, 0), (500, 0), (4, COUNT)])
 def test_samples_are_real_frames_spread_over_the_clip(intact, count, short_frames, monkeypatch):
-    monkeypatch.setattr(file, "SHORT_FRAMES", short_frames)
+    monkeypatch.setattr("gpuface.video.file.SHORT_FRAMES", short_frames)
     with open_video(intact) as video:
         times, frames = zip(*video.sample(count), strict=True)
         after, seekable = [number_of(frame) for _, frame in video.frames()], video.info.seekable
@@ -190,10 +191,10 @@ def test_a_frame_of_another_shape_is_not_stretched(tmp_path):
     np.testing.assert_allclose(times, np.arange(60) / FPS)
 
 
-def test_tags_in_an_old_encoding_do_no_harm(tmp_path):
+def test_tags_in_an_old_encoding_do_no_harm(analyzer, tmp_path):
     path = write(tmp_path / "a.avi", numbered(3))
     path.write_bytes(path.read_bytes().replace(b"Lavf", b"caf\xe9"))
-    assert len(read(path)[0]) == 3
+    assert len(analyzer.video(path)) == 3
 
 
 def sound_only(path):
@@ -219,10 +220,10 @@ def no_frames(path):
         (no_frames, "no frame can be decoded"),
     ],
 )
-def test_unreadable_file_fails_with_its_cause(tmp_path, make, cause):
+def test_unreadable_file_fails_with_its_cause(analyzer, tmp_path, make, cause):
     make(tmp_path / "clip.mp4")
     with pytest.raises(VideoError, match=cause) as caught:
-        open_video(tmp_path / "clip.mp4")
+        analyzer.video(tmp_path / "clip.mp4")
     assert "\n" not in str(caught.value)
 
 
@@ -234,42 +235,42 @@ def test_unreadable_file_fails_with_its_cause(tmp_path, make, cause):
         "#EXTM3U\n#EXT-X-TARGETDURATION:3\n#EXTINF:3,\nother.ts\n#EXT-X-ENDLIST\n",
     ],
 )
-def test_playlist_is_never_followed(tmp_path, name, text):
+def test_playlist_is_never_followed(analyzer, tmp_path, name, text):
     write(tmp_path / "other.ts", numbered(10))
     (tmp_path / name).write_text(text)
     with pytest.raises(VideoError, match="playlist"):
-        open_video(tmp_path / name)
+        analyzer.video(tmp_path / name)
 
 
 @pytest.mark.parametrize("name", ["concat:other.ts", "file:other.ts", "10:30 [a] %d.mp4", "-водитель 運転.MP4"])
-def test_a_name_is_only_ever_a_local_file(tmp_path, monkeypatch, name):
+def test_a_name_is_only_ever_a_local_file(analyzer, tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     write(tmp_path / "other.ts", numbered(10))
     with pytest.raises(VideoError, match="No such file"):
-        open_video(name)
+        analyzer.video(name)
     write(tmp_path / "own.mp4", numbered(3)).rename(name)
-    assert len(read(name)[0]) == 3
+    assert len(analyzer.video(name)) == 3
 
 
-def test_frames_over_the_limit_are_refused(tmp_path):
+def test_frames_over_the_limit_are_refused(analyzer, tmp_path):
     (tmp_path / "huge.y4m").write_bytes(b"YUV4MPEG2 W12000 H9000 F25:1 Ip A1:1 Cmono\nFRAME\n")
     with pytest.raises(VideoError, match="12000×9000 are over the limit of 40 million"):
-        open_video(tmp_path / "huge.y4m")
+        analyzer.video(tmp_path / "huge.y4m")
 
 
-def test_the_limit_also_holds_after_a_size_change(tmp_path, monkeypatch):
+def test_the_limit_also_holds_after_a_size_change(analyzer, tmp_path, monkeypatch):
     path = INTACT["size_change.ts"](tmp_path / "a.ts", list(numbered()), FPS)
-    monkeypatch.setattr(container, "MAX_PIXELS", 20_000)
+    monkeypatch.setattr("gpuface.video.container.MAX_PIXELS", 20_000)
     with pytest.raises(VideoError, match="192×144 are over the limit"):
-        read(path)
+        analyzer.video(path)
 
 
-def test_wrong_view_or_decoder_is_a_clear_error(tmp_path):
+def test_wrong_view_or_decoder_is_a_clear_error(analyzer, tmp_path):
     path = write(tmp_path / "a.mp4", numbered(1))
     with open_video(path) as video, pytest.raises(VideoError, match="outside the 128×96 frame"):
         video.frames(View(100, 0, 40, 40))
     with pytest.raises(GpufaceError, match="auto, pyav, decord, nvdec"):
-        open_video(path, "opencv")
+        analyzer.video(path, "opencv")
 
 
 def test_reading_needs_no_torch(tmp_path):

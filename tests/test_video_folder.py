@@ -60,6 +60,6 @@ def test_a_frame_of_another_size_is_fitted_into_the_first(tmp_path):
         (["1612345678000.png", "1612345699000.png"], 10, "cannot be a count of frames"),
     ],
 )
-def test_a_folder_that_is_not_one_clip_is_refused(tmp_path, names, fps, message):
+def test_a_folder_that_is_not_one_clip_is_refused(analyzer, tmp_path, names, fps, message):
     with pytest.raises(VideoError, match=message):
-        open_video(folder_of(tmp_path, dict.fromkeys(names, 0)), fps=fps)
+        analyzer.video(folder_of(tmp_path, dict.fromkeys(names, 0)), fps=fps)
