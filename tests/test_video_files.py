@@ -260,7 +260,7 @@ def test_frames_over_the_limit_are_refused(analyzer, tmp_path):
 
 def test_the_limit_also_holds_after_a_size_change(analyzer, tmp_path, monkeypatch):
     path = INTACT["size_change.ts"](tmp_path / "a.ts", list(numbered()), FPS)
-    monkeypatch.setattr("gpuface.video.container.MAX_PIXELS", 20_000)
+    monkeypatch.setattr("gpuface.video.picture.MAX_PIXELS", 20_000)
     with pytest.raises(VideoError, match="192×144 are over the limit"):
         analyzer.video(path)
 

@@ -1,5 +1,8 @@
 """The routes to a GPU: what holds without one, then the real thing."""
 
+from types import SimpleNamespace
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import torch
@@ -11,7 +14,6 @@ from gpuface.core.errors import VideoError
 from gpuface.video import View, available_decoders, gpu_decoders, open_video, windows
 from gpuface.video.picture import Picture
 from gpuface.video.reader import Reader
-from gpuface.video.windowing import DeviceBuffer, HostBuffer
 
 VIEW = View(3, 5, 101, 83, turn=270, shrink=2)
 
@@ -20,29 +22,36 @@ def make(folder, name):
     return INTACT[name](folder / name, list(numbered()), FPS)
 
 
+def windows_on_a_gpu(frames, limited):
+    """Of frames a second apart, in buffers so small that they move on several times."""
+    pictures = ((float(time_s), Picture(frame, limited)) for time_s, frame in enumerate(frames))
+    video = SimpleNamespace(info=SimpleNamespace(fps=1), check=lambda view: None, pictures=lambda *span: pictures)
+    with patch("gpuface.video.windowing.MAX_FRAMES", 18):
+        return [window.pixels.clone() for window in windows(video, VIEW, "cuda", 3)]
+
+
 @pytest.mark.parametrize("limited", [False, True])
-def test_device_buffer_gathers_what_the_cpu_buffer_does(limited):
-    frames = np.random.default_rng(0).integers(0, 256, (12, 96, 128), np.uint8)
+def test_tensors_gather_to_the_same_windows_as_arrays(limited, monkeypatch):
+    frames = np.random.default_rng(0).integers(0, 256, (42, 96, 128), np.uint8)
     frames[:2, 5:37, 3:35] = np.arange(256).reshape(16, 16).repeat(2, 0).repeat(2, 1)  # every level
-    on_host, on_device = HostBuffer(VIEW, np.empty(10 * 50 * 41, np.uint8)), DeviceBuffer(VIEW, 10, torch.device("cpu"))
-    for first, batch in ((0, frames[:8]), (6, frames[8:])):
-        for index, frame in enumerate(batch, first):
-            on_host.put(index, Picture(frame, limited))
-            on_device.put(index, Picture(torch.from_numpy(frame), limited))
-        assert torch.equal(on_device.first(first + len(batch)), on_host.first(first + len(batch)))
-        on_host.shift(2, 8)
-        on_device.shift(2, 8)
+    expected, buffers = windows_on_a_gpu(frames, limited), []
+
+    def empty_on_the_cpu(shape, dtype, device):
+        buffers.append(torch.zeros(shape, dtype=dtype))
+        return buffers[-1]
+
+    monkeypatch.setattr(torch, "empty", empty_on_the_cpu)
+    found = windows_on_a_gpu(torch.from_numpy(frames), limited)
+    assert len(buffers) == 1 and len(found) > 2
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
 
 
 @pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="needs a CUDA build of torch, though no GPU")
 def test_frames_decoded_on_the_device_stay_there():
     with FakeTensorMode():
-        buffer = DeviceBuffer(VIEW, 4, torch.device("cuda"))
-        for index in range(4):
-            buffer.put(index, Picture(torch.empty(96, 128, dtype=torch.uint8, device="cuda"), limited=True))
-        buffer.shift(1, 4)
-        pixels = buffer.first(3)
-    assert (pixels.device.type, pixels.dtype, pixels.shape) == ("cuda", torch.uint8, (3, 50, 41))
+        frames = [torch.empty(96, 128, dtype=torch.uint8, device="cuda") for _ in range(20)]
+        _, pixels = windows_on_a_gpu(frames, limited=True)
+    assert (pixels.device.type, pixels.dtype, pixels.shape) == ("cuda", torch.uint8, (11, 50, 41))
 
 
 def test_auto_records_its_choice(tmp_path):
@@ -66,12 +75,14 @@ class BlindReader(Reader):
 
 
 def test_nvdec_leaves_out_damaged_frames_and_says_so(damaged, monkeypatch):
-    def start(self, source, device):
-        self._source, self.seekable, self._show = source, source.seekable, source.display.show
+    def luma(self, frame):
+        return torch.from_numpy(frame.to_ndarray()[: frame.height])
 
-    monkeypatch.setattr(gpu_decoders.Nvdec, "__init__", start)
-    monkeypatch.setattr(gpu_decoders.Nvdec, "_new_reader", lambda self: BlindReader(damaged))
-    with open_video(damaged, "nvdec") as video, open_video(damaged) as reference:
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(gpu_decoders, "hwdevices_available", lambda: ["cuda"])
+    monkeypatch.setattr(gpu_decoders.NvdecFile, "_new_nvdec_reader", lambda self: BlindReader(damaged))
+    monkeypatch.setattr(gpu_decoders.NvdecFile, "_luma", luma)
+    with open_video(damaged, "nvdec", "cuda:0") as video, open_video(damaged) as reference:
         frames = [(round(time_s * FPS), number_of(frame)) for time_s, frame in video.frames()]
         assert frames == [(round(time_s * FPS),) * 2 for time_s, _ in reference.frames()]
         assert len(frames) < COUNT
@@ -80,10 +91,12 @@ def test_nvdec_leaves_out_damaged_frames_and_says_so(damaged, monkeypatch):
 
 def test_decord_on_a_gpu_reads_a_whole_clip_and_refuses_a_damaged_one(tmp_path, damaged, monkeypatch):
     decord = pytest.importorskip("decord")
-    monkeypatch.setattr(gpu_decoders, "decord_runs_on", lambda device: True)
-    monkeypatch.setattr(decord, "gpu", lambda index: decord.cpu())
+    cpu = decord.cpu()
+    monkeypatch.setattr(type(cpu), "exist", True)
+    monkeypatch.setattr(decord, "gpu", lambda index: cpu)
     with open_video(make(tmp_path, "open_gop.mkv"), "decord", "cuda:0") as video:
         assert [number_of(frame) for _, frame in video.frames()] == list(range(COUNT))
+        assert "GPU" in video.info.decoder_reason
     with pytest.raises(VideoError, match="would misread"), open_video(damaged, "decord", "cuda:0") as video:
         list(video.frames())
     with pytest.raises(VideoError, match="full-range"):

@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 from videos import number_of, numbered, write
 
 from gpuface.video import View, file, open_video, window_seconds, windowing, windows
+from gpuface.video.clock import Clock
 from gpuface.video.picture import Picture
-from gpuface.video.reader import Clock, Reader
+from gpuface.video.reader import Reader
 from gpuface.video.windowing import Scratch
 
 views = st.builds(
@@ -54,7 +55,7 @@ def test_view_undoes_a_clockwise_turn():
 
 def stamps_of(stamps, **clock):
     frames = [SimpleNamespace(pts=stamp) for stamp in stamps]
-    stamped = list(Clock(1000, 25, **clock).stamp(frames, on_jump=lambda _: None))
+    stamped = list(Clock(1000, 25, **clock).stamp(frames))
     assert [id(frame) for _, frame in stamped] == [id(frame) for frame in frames]
     return [stamp for stamp, _ in stamped]
 

@@ -21,7 +21,7 @@ from gpuface.review.drawing import MAX_HEIGHT, SHOWN_STATES, Painter
 from gpuface.store.clip import CHANGED, StoredClip
 from gpuface.store.layout import Extra
 from gpuface.video import Video, View
-from gpuface.video.container import open_stream
+from gpuface.video.reader import Reader
 
 TICK_S = Fraction(1, 90000)
 TIME_TOLERANCE_S = 0.005
@@ -88,8 +88,8 @@ def browsers_play_source(clip: StoredClip) -> bool:
     """Whether the source is 8-bit H.264 in MP4, in which a browser finds each frame at its time in the table."""
     if clip.source.suffix.lower() not in (".mp4", ".m4v") or clip.source.is_dir() or clip.info.get("spans"):
         return False
-    with suppress(av.FFmpegError, OSError, GpufaceError), open_stream(clip.source.absolute())[0] as container:
-        stream = container.streams.video[0]
+    with suppress(av.FFmpegError, OSError, GpufaceError), Reader(clip.source) as reader:
+        container, stream = reader.container, reader.stream
         intervals = np.diff(clip.frames(["time_s"])["time_s"])
         is_uneven = len(intervals) > 0 and intervals.max() > MAX_EVEN_RATIO * intervals.min()
         # Chromium finds key frames by decoding time. With B-frames at an uneven rate, it overshoots by a frame or two.

@@ -44,6 +44,7 @@ class Video(ABC):
     info: VideoInfo
     path: Path | None = None
     streams: tuple[int, ...] = (0,)  # the file's video streams, largest first
+    _damage: str | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -57,7 +58,7 @@ class Video(ABC):
     @property
     def damage(self) -> str | None:
         """Why the frames read so far are only part of the clip, if they are."""
-        return None
+        return self._damage
 
     @property
     def whole_frame(self) -> View:
@@ -101,7 +102,8 @@ class Video(ABC):
         """Yields what `frames` does, but before any pixel is copied."""
 
     @abstractmethod
-    def _sample(self, count: int) -> TimedPictures: ...
+    def _sample(self, count: int) -> TimedPictures:
+        """Yields up to `count` pictures spread over the clip."""
 
 
 def spread(length: int, count: int) -> list[int]:

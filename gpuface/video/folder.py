@@ -11,8 +11,7 @@ from pathlib import Path
 from gpuface.core.errors import GpufaceError, VideoError
 from gpuface.core.pictures import numbered_frames, read_picture
 from gpuface.video.clip import Segment, TimedPictures, Video, VideoInfo, spread
-from gpuface.video.container import MAX_PIXELS
-from gpuface.video.picture import Picture, View, letterboxed
+from gpuface.video.picture import MAX_PIXELS, Picture, View, letterboxed
 
 TIME_DIGITS = 9  # of a second, on a joined trip's clock
 ROUNDING_S = 1e-7
@@ -39,10 +38,6 @@ class FrameFolder(Video):
         self._size = width, height
         duration_s = self._times[-1] + 1 / fps
         self.info = VideoInfo(width, height, fps, duration_s, len(frames), "pictures", "a folder of frames", True)
-
-    @property
-    def damage(self) -> str | None:
-        return self._damage
 
     def pictures(self, start_s: float, stop_s: float) -> TimedPictures:
         return self._read(range(bisect_left(self._times, start_s), bisect_left(self._times, stop_s)))
@@ -89,7 +84,6 @@ class JoinedTrip(Video):
         self._paths = [folder / segment["file"] for segment in segments]
         self._open_file, self._stream = open_file, stream
         self._current: tuple[int, Video] | None = None
-        self._damage: str | None = None
 
         first = next(filter(None, map(self._open, range(len(segments)))), None)
         if first is None:

@@ -1,6 +1,10 @@
 """The two decoders that can work on a GPU. Neither notices damage, so PyAV reads each frame too, as a check."""
 
-from collections.abc import Iterable, Iterator
+import math
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -8,46 +12,85 @@ import numpy as np
 import torch
 from av import VideoFrame
 from av.codec.hwaccel import HWAccel, hwdevices_available
-from av.video.stream import VideoStream
 from torch import Tensor
 
 from gpuface.core.errors import VideoError
-from gpuface.video.file import Pictures, Source
-from gpuface.video.picture import Picture, View, is_limited
+from gpuface.video.clip import TimedPictures
+from gpuface.video.file import VideoFile
+from gpuface.video.in_memory import LUMA
+from gpuface.video.picture import Picture, is_limited
 from gpuface.video.reader import Reader
 
-NVDEC_CODECS = ("h264", "hevc", "vp9")  # their standards fix every pixel, so any decoder gives the same luma
-DECORD_CODECS = ("h264", "hevc")
 MAX_MEAN_DIFFERENCE = 2.5  # gray levels: Decord gives only RGB, and the way back to luma rounds and clips
 LUMA_WEIGHTS = {1: (0.2126, 0.7152, 0.0722), 9: (0.2627, 0.678, 0.0593)}  # by FFmpeg's number: BT.709, BT.2020
-BT601 = (0.299, 0.587, 0.114)
 
 
-class Nvdec:
+class _CheckedFile(VideoFile):
+    """A file whose frames in order come from another decoder. Opening raises VideoError if that would be wrong."""
+
+    refusal: str
+    codecs: tuple[str, ...]
+
+    def __init__(self, path: Path, fps: float | None, stream: int | None, device: str | torch.device) -> None:
+        super().__init__(path, fps, stream)
+        try:
+            self._start_decoder(torch.device(device))
+        except BaseException:
+            self.close()
+            raise
+
+    @abstractmethod
+    def _start_decoder(self, device: torch.device) -> None:
+        """Checks the device, the kind of file and its first frame, and names the decoder in `info`."""
+
+    def _refuse(self, reason: str) -> VideoError:
+        return VideoError(f"{self.refusal}: {reason}")
+
+    def _check_ordinary(self) -> None:
+        if self._codec not in self.codecs:
+            raise self._refuse(f"its codec is {self._codec}, not {' or '.join(self.codecs)}")
+        if self.display.pixel_format not in ("yuv420p", "yuvj420p"):
+            raise self._refuse(f"its pixels are {self.display.pixel_format}, not 8-bit 4:2:0")
+        if not self.display.as_stored:
+            raise self._refuse("it is stored turned, mirrored or in pixels that are not square")
+        if self._damage:
+            raise self._refuse(self._damage)
+
+    def _check_size(self, frame: VideoFrame) -> None:
+        if (frame.width, frame.height) != self.display.stored:
+            raise self._refuse("its frame size changes")
+
+
+class NvdecFile(_CheckedFile):
     """PyAV on NVIDIA's decoder, whose frames are born on the device. Only those that the CPU finds whole are used."""
 
-    name = "nvdec"
+    refusal = "NVDEC cannot read this clip"
+    codecs = ("h264", "hevc", "vp9")  # their standards fix every pixel, so any decoder gives the same luma
 
-    def __init__(self, source: Source, device: torch.device) -> None:
-        """Raises VideoError unless the first frame equals the CPU's."""
+    def _start_decoder(self, device: torch.device) -> None:
         if device.type != "cuda" or not torch.cuda.is_available():
             raise VideoError("NVDEC needs a CUDA device")
         if "cuda" not in hwdevices_available():
             raise VideoError("this PyAV was built without NVDEC")
-        if reason := source.not_plain(NVDEC_CODECS):
-            raise VideoError(f"NVDEC cannot read this clip: {reason}")
-        self.seekable = source.seekable
-        self._source = source
+        self._check_ordinary()
         self._index = torch.cuda.current_device() if device.index is None else device.index
-        found, (_, expected) = next(self.pictures(0, 1), None), next(source.pictures())
+        found, (_, expected) = next(self.pictures(0, 1), None), next(super().pictures(0, math.inf))
         if found is None or not torch.equal(found[1].luma.cpu(), torch.tensor(expected.luma)):
-            raise VideoError("NVDEC cannot read this clip: its first frame differs from the CPU's")
+            raise self._refuse("its first frame differs from the CPU's")
+        self.info = replace(self.info, decoder="nvdec")
 
-    def pictures(self, start_s: float, stop_s: float) -> Pictures:
-        on_device = self._source.read(start_s, stop_s, self._new_reader, self._show)
-        return only_those_in(self._source.pictures(start_s, stop_s), on_device)
+    def pictures(self, start_s: float, stop_s: float) -> TimedPictures:
+        reader, on_device, _ = self._seek(start_s, self._new_nvdec_reader)
+        timed = ((self._clock.seconds(stamp), frame) for stamp, frame in on_device)
+        with reader:
+            for whole_s, _, _ in self.decode(start_s, stop_s):
+                time_s, frame = next((each for each in timed if each[0] >= whole_s), (None, None))
+                if frame is None or time_s != whole_s:
+                    raise self._refuse(f"it loses the frame at {whole_s:.1f} s")
+                self._check_size(frame)
+                yield whole_s, Picture(self._luma(frame), is_limited(frame))
 
-    def _new_reader(self) -> Reader:
+    def _new_nvdec_reader(self) -> Reader:
         # FFmpeg refuses torch's primary context, whose flags are not its own, but accepts it as the current one.
         options: dict[str, Any] = {"primary_ctx": "0", "current_ctx": "1"}
         with torch.cuda.device(self._index):
@@ -55,28 +98,16 @@ class Nvdec:
             hwaccel = HWAccel(
                 "cuda", str(self._index), allow_software_fallback=False, options=options, is_hw_owned=True
             )
-            return self._source.new_reader(hwaccel)
+            return Reader(self.path, self._number, hwaccel)
 
-    def _show(self, frame: VideoFrame, stream: VideoStream) -> Picture:
-        if (frame.width, frame.height) != self._source.display.stored:
-            raise VideoError("NVDEC cannot read this clip: its frame size changes")
+    def _luma(self, frame: VideoFrame) -> Tensor:
         # FFmpeg fills its frames on the default stream. The copy there is ordered after that and before the frame's
         # memory is used again. PyAV's DLPack export takes no stream.
         with torch.cuda.stream(torch.cuda.default_stream(self._index)):
-            luma = torch.from_dlpack(frame.planes[0].__dlpack__()).clone()
-        return Picture(luma, is_limited(frame))
+            return torch.from_dlpack(frame.planes[0].__dlpack__()).clone()
 
 
-def only_those_in(whole: Iterable[tuple[float, object]], decoded: Pictures) -> Pictures:
-    """The decoded pictures at the times of the whole ones."""
-    for whole_s, _ in whole:
-        time_s, picture = next(((time_s, picture) for time_s, picture in decoded if time_s >= whole_s), (None, None))
-        if picture is None or time_s != whole_s:
-            raise VideoError(f"NVDEC cannot read this clip: it loses the frame at {whole_s:.1f} s")
-        yield whole_s, picture
-
-
-def import_decord(device: torch.device) -> ModuleType:
+def _import_decord(device: torch.device) -> ModuleType:
     """Decord has to be imported after torch, and after CUDA has started."""
     if device.type == "cuda" and torch.cuda.is_available():
         torch.cuda.init()
@@ -91,80 +122,73 @@ def import_decord(device: torch.device) -> ModuleType:
     return decord
 
 
-def decord_runs_on(device: torch.device) -> bool:
-    """Whether this build of Decord has a decoder on the device itself. No wheel on PyPI has."""
-    return device.type == "cuda" and bool(import_decord(device).gpu(device.index or 0).exist)
-
-
-class Decord:
+class DecordFile(_CheckedFile):
     """Left alone, Decord drops, repeats or mistimes frames of many ordinary files without a word.
 
     So it gets only kinds of file that it reads right, times come from the packets, and its pictures are compared with
     PyAV's as they pass.
     """
 
-    name = "decord"
-    seekable = False  # its seeks are not exact in every file that it reads right from the start
+    refusal = "Decord would misread this clip"
+    codecs = ("h264", "hevc")
 
-    def __init__(self, source: Source, device: torch.device) -> None:
-        """Raises VideoError for a file that Decord would misread, as far as that shows without decoding it all."""
-        self._decord, self._source = import_decord(device), source
-        self._on_gpu = decord_runs_on(device)
+    def _start_decoder(self, device: torch.device) -> None:
+        self._decord = _import_decord(device)
+        # No wheel on PyPI has a decoder on the device itself.
+        self._on_gpu = device.type == "cuda" and bool(self._decord.gpu(device.index or 0).exist)
         self._index = torch.cuda.current_device() if self._on_gpu and device.index is None else device.index
-        if source.format not in ("mov", "matroska"):
-            raise _misread(f"it is right only in MP4 and Matroska, and this is {source.format}")
-        if reason := source.not_plain(DECORD_CODECS):
-            raise _misread(reason)
-        if len(source.streams) > 1:
-            raise _misread("it has several video streams")
-        if self._on_gpu and not source.limited:
-            raise _misread("on a GPU it takes full-range luma for limited")
+        if self._format not in ("mov", "matroska"):
+            raise self._refuse(f"it is right only in MP4 and Matroska, and this is {self._format}")
+        self._check_ordinary()
+        if len(self.streams) > 1:
+            raise self._refuse("it has several video streams")
+        if self._on_gpu and not self.display.limited:
+            raise self._refuse("on a GPU it takes full-range luma for limited")
         self._times = self._packet_times()
-        next(self.pictures(0, np.inf))
+        next(self.pictures(0, math.inf))
+        reason = f"asked for; decoding on the {'GPU' if self._on_gpu else 'CPU'}"
+        # Its seeks are not exact in every file that it reads right from the start.
+        self.info = replace(self.info, decoder="decord", decoder_reason=reason, seekable=False)
 
     def _packet_times(self) -> np.ndarray:
-        with self._source.new_reader() as reader:
+        with self._new_reader() as reader:
             stamps = np.fromiter((None if p.is_discard else p.pts for p in reader.packets()), np.float64)
         if reader.fault:
-            raise _misread(reader.fault.describe(self._source.clock))
+            raise self._refuse(reader.fault.describe(self._clock))
         if np.isnan(stamps).any():
-            raise _misread("an edit list hides some of its frames, or they have no time")
+            raise self._refuse("an edit list hides some of its frames, or they have no time")
         stamps.sort()
-        if stamps[0] != self._source.clock.origin or not np.diff(stamps).all():
-            raise _misread("its packets' times are not those of its frames")
-        return (stamps - stamps[0]) / self._source.clock.ticks_per_s
+        if stamps[0] != self._clock.origin or not np.diff(stamps).all():
+            raise self._refuse("its packets' times are not those of its frames")
+        return (stamps - stamps[0]) / self._clock.ticks_per_s
 
-    def pictures(self, start_s: float, stop_s: float) -> Pictures:
+    def pictures(self, start_s: float, stop_s: float) -> TimedPictures:
         """PyAV checks every frame. A GPU's decoder shows damaged frames without a word."""
-        whole = View(0, 0, *self._source.display.size)
-        references = self._source.read(0, np.inf, None, self._show_reference)
+        references = self.decode()
         for time_s, luma in zip(self._times.tolist(), self._decoded(), strict=True):
             if time_s >= stop_s:
                 return
-            reference_s, reference = next(references, (None, None))
-            if self._source.damage or reference is None or reference_s != time_s:
-                raise _misread(self._source.damage or f"PyAV finds no frame at {time_s:.1f} s")
-            expected = torch.from_numpy(reference.render(whole)).to(luma.device)
+            reference = next(references, None)
+            if self._damage or reference is None or reference[0] != time_s:
+                raise self._refuse(self._damage or f"PyAV finds no frame at {time_s:.1f} s")
+            _, frame, stream = reference
+            self._check_size(frame)
+            expected = torch.from_numpy(self.display.show(frame, stream).render(self.whole_frame)).to(luma.device)
             if luma.shape != expected.shape or (luma.float() - expected).abs().mean() > MAX_MEAN_DIFFERENCE:
-                raise _misread(f"its picture at {time_s:.1f} s differs from PyAV's")
+                raise self._refuse(f"its picture at {time_s:.1f} s differs from PyAV's")
             if time_s >= start_s:
                 yield time_s, Picture(luma if luma.is_cuda else luma.numpy(), limited=False)
-
-    def _show_reference(self, frame: VideoFrame, stream: VideoStream) -> Picture:
-        if (frame.width, frame.height) != self._source.display.stored:
-            raise _misread("its frame size changes")
-        return self._source.display.show(frame, stream)
 
     def _decoded(self) -> Iterator[Tensor]:
         decord = self._decord
         context = decord.gpu(self._index) if self._on_gpu else decord.cpu()
-        weights = BT601 if self._on_gpu else LUMA_WEIGHTS.get(self._source.colorspace, BT601)  # as it made the RGB
+        weights = LUMA if self._on_gpu else LUMA_WEIGHTS.get(self.display.colorspace, LUMA)  # as it made the RGB
         time_s = 0.0
         try:
             # Without fault_tol, Decord stands in for a frame that it cannot get by repeating the last one.
-            reader = decord.VideoReader(str(self._source.path.absolute()), context, num_threads=1, fault_tol=1)
+            reader = decord.VideoReader(str(self.path.absolute()), context, num_threads=1, fault_tol=1)
             if len(reader) != len(self._times):
-                raise _misread(f"it counts {len(reader)} frames in {len(self._times)} packets")
+                raise self._refuse(f"it counts {len(reader)} frames in {len(self._times)} packets")
             for time_s in self._times:  # noqa: B007
                 with decord.bridge.use_torch():
                     red, green, blue = reader.next().unbind(-1)
@@ -173,8 +197,4 @@ class Decord:
                     torch.cuda.current_stream(self._index).synchronize()
                 yield luma.round_().to(torch.uint8)
         except (decord.DECORDError, decord.DECORDLimitReachedError, RuntimeError, StopIteration) as error:
-            raise _misread(f"its decoder fails near {time_s:.1f} s, as on damaged data") from error
-
-
-def _misread(reason: str) -> VideoError:
-    return VideoError(f"Decord would misread this clip: {reason}")
+            raise self._refuse(f"its decoder fails near {time_s:.1f} s, as on damaged data") from error

@@ -9,8 +9,7 @@ from torch import Tensor
 
 from gpuface.core.errors import GpufaceError
 from gpuface.kernels.layers import constant
-from gpuface.video.clip import TimedPictures, Video, VideoInfo, check_fps
-from gpuface.video.file import spread
+from gpuface.video.clip import TimedPictures, Video, VideoInfo, check_fps, spread
 from gpuface.video.picture import Picture
 
 LUMA = (0.299, 0.587, 0.114)

@@ -14,14 +14,15 @@ from av.video.reformatter import ColorRange
 from av.video.stream import VideoStream
 from numpy.lib.stride_tricks import as_strided
 
+from gpuface.core.errors import VideoError
 from gpuface.kernels.compiled import kernel
-from gpuface.video.container import check_size
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 Pixels = TypeVar("Pixels", np.ndarray, "Tensor")
 
+MAX_PIXELS = 40_000_000  # 8K has 35 million
 GAIN = 255 / 219  # limited-range luma runs from 16 to 235
 MIN_STRETCH = 0.003  # less is left over from scaling a video to an even width, and not worth resampling each frame
 _UNDO_TURN = {90: cv2.ROTATE_90_COUNTERCLOCKWISE, 180: cv2.ROTATE_180, 270: cv2.ROTATE_90_CLOCKWISE}
@@ -131,6 +132,11 @@ class Picture(NamedTuple):
             np.copyto(out, picture)
         return out
 
+    def render_tensor(self, view: View) -> "Tensor":
+        """Gives the same values for luma that is a tensor, on its device and without waiting for it."""
+        luma = view.apply(self.luma)
+        return (luma * GAIN).sub_(16 * GAIN).round_().clamp_(0, 255) if self.limited else luma
+
 
 @kernel
 def _widen(limited: np.ndarray, full: np.ndarray) -> None:
@@ -144,12 +150,15 @@ def _widen(limited: np.ndarray, full: np.ndarray) -> None:
 
 @dataclass(frozen=True)
 class Display:
-    """How a stream's frames are shown. The first frame settles the size for the whole clip."""
+    """How a stream's frames are stored and shown. The first frame settles that for the whole clip."""
 
     stored: tuple[int, int]  # width, height
     square: tuple[int, int]  # the same in square pixels
     transposed: bool
     mirrored: tuple[bool, bool]  # left to right and top to bottom, after transposing
+    pixel_format: str
+    colorspace: int
+    limited: bool
 
     @classmethod
     def of(cls, stream: VideoStream, frame: VideoFrame) -> "Display":
@@ -161,7 +170,9 @@ class Display:
         matrix = frame.side_data.get("DISPLAYMATRIX")
         a, b, _, c, d = (1, 0, 0, 0, 1) if matrix is None else np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
         transposed = abs(b) > abs(a)
-        return cls((frame.width, frame.height), square, transposed, (c < 0, b < 0) if transposed else (a < 0, d < 0))
+        mirrored = (c < 0, b < 0) if transposed else (a < 0, d < 0)
+        stored = frame.width, frame.height
+        return cls(stored, square, transposed, mirrored, frame.format.name, frame.colorspace, is_limited(frame))
 
     @property
     def size(self) -> tuple[int, int]:
@@ -183,6 +194,11 @@ class Display:
         if any(self.mirrored):
             luma = cv2.flip(luma, -1 if all(self.mirrored) else int(self.mirrored[0]))
         return Picture(luma, limited)
+
+
+def check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise VideoError(f"frames of {width}×{height} are over the limit of {MAX_PIXELS // 10**6} million pixels")
 
 
 def letterboxed(luma: np.ndarray, size: tuple[int, int], pixel_aspect: float = 1) -> np.ndarray:

@@ -1,190 +1,31 @@
-"""One pass over a file with PyAV, which goes on past damage and notes it.
+"""One pass over a file with PyAV. It names the cause if the file does not open, and notes damage but goes on."""
 
-A container's timestamps may be missing, scrambled, stuck or reset. A clock turns them into times that rise.
-"""
-
-import heapq
-import statistics
-from bisect import bisect_left, bisect_right, insort
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from itertools import chain, pairwise
+import stat
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeVar, cast
+from typing import NamedTuple
 
 import av
 from av import Packet, VideoFrame
 from av.codec.hwaccel import HWAccel
-from av.video.frame import PictureType
+from av.container import InputContainer
+from av.stream import Discard, Disposition
 
-from gpuface.video.container import DAMAGED, format_of, open_stream, watched_packets
+from gpuface.core.errors import VideoError
+from gpuface.video.clock import Clock
+from gpuface.video.damage import DAMAGED, Soundness, watched_packets
+from gpuface.video.picture import MAX_PIXELS, check_size
 
-REORDER_FRAMES = 16  # the farthest that H.264 and HEVC move a frame
-JUMP_S = 1.0  # a step back by more than this is a new clock, not jitter
-NUDGE_S = 1e-6  # between frames with the same timestamp
-DEFAULT_FPS = 25.0  # as in FFmpeg, where neither the file nor the user gives a rate
+# Formats that hold their own data. Playlists, concat scripts and image sequences name other files or hosts.
+# The sound formats are here so that such a file is called what it is.
+CONTAINERS = "mov,matroska,avi,mpegts,mpeg,asf,flv,ogg,mxf,nut,rm,wtv,dv,dhav,ifv,ivf,gif,yuv4mpegpipe,wav,mp3,aac,flac"
+RAW_STREAMS = ("h264", "hevc", "h263", "m4v", "mpegvideo", "vc1", "obu", "mjpeg", "jpeg_pipe", "mpjpeg")
+FORMATS = ",".join([CONTAINERS, *RAW_STREAMS])
 
 MAX_DEMUX_ERRORS = 100  # in a row
 
 
-class Stamped(Protocol):
-    @property
-    def pts(self) -> int | None: ...
-
-
-Frame = TypeVar("Frame", bound=Stamped)
-
-
-@dataclass(frozen=True)
-class Clock:
-    """Stamps are in the container's ticks, so that a time is one exact division, the same in every part of a clip."""
-
-    ticks_per_s: float
-    fps: float
-    counted: bool = False  # the stamps are missing or useless: frames are 1 / fps apart
-    scrambled: bool = False  # the stamps may follow the order of decoding, not of showing
-    origin: float = 0  # the first frame's stamp
-
-    @classmethod
-    def measure(cls, stamps: list[int | None], ticks_per_s: float, rates: list[float], reorders: bool) -> "Clock":
-        """Judges by the stamps of the first packets and the frame rates that the file states, most trusted first."""
-        known = [stamp for stamp in stamps if stamp is not None]
-        steps = [later - earlier for earlier, later in pairwise(sorted(set(known)))]
-        counted = 2 * len(set(known)) <= len(known) or not known
-        if steps and not counted and len(known) == len(stamps):
-            measured = ticks_per_s / statistics.median(steps)
-            rates = [rate for rate in rates if abs(rate / measured - 1) < 0.05] or [measured]
-        elif counted:
-            rates = [rate for rate in rates if rate < 1000]  # else it is only the time base
-        scrambled = reorders and not counted and known == sorted(known)
-        return cls(ticks_per_s, rates[0] if rates else DEFAULT_FPS, counted, scrambled)
-
-    def seconds(self, stamp: float) -> float:
-        return (stamp - self.origin) / self.ticks_per_s
-
-    def stamp(self, frames: Iterable[Frame], on_jump: Callable[[float], None]) -> Iterator[tuple[float, Frame]]:
-        """Yields the frames in their order, each with a stamp above the one before."""
-        period = self.ticks_per_s / self.fps
-        if self.counted:
-            return ((number * period, frame) for number, frame in enumerate(frames))
-        stamped = _filled(frames, period)
-        return self._rising(_sorted(stamped) if self.scrambled else stamped, period, on_jump)
-
-    def _rising(
-        self, stamped: Iterator[tuple[float, Frame]], period: float, on_jump: Callable[[float], None]
-    ) -> Iterator[tuple[float, Frame]]:
-        jump, offset, last = JUMP_S * self.ticks_per_s, 0.0, None
-        for current, following in pairwise(chain(stamped, [None])):
-            assert current is not None
-            stamp = current[0] + offset
-            if last is not None:
-                expected = last + period
-                if abs(stamp - expected) > jump and following and 0 < following[0] + offset - last < jump:
-                    stamp = (last + following[0] + offset) / 2  # one wrong stamp between two right ones
-                elif stamp < last - jump:
-                    on_jump(last)
-                    offset, stamp = offset + expected - stamp, expected
-                stamp = max(stamp, last + NUDGE_S * self.ticks_per_s)
-            last = stamp
-            yield stamp, current[1]
-
-
-def _filled(frames: Iterable[Frame], period: float) -> Iterator[tuple[float, Frame]]:
-    stamp = -period
-    for frame in frames:
-        stamp = stamp + period if frame.pts is None else frame.pts
-        yield stamp, frame
-
-
-def _sorted(stamped: Iterator[tuple[float, Frame]]) -> Iterator[tuple[float, Frame]]:
-    """The decoder's order of frames is right, and so is the set of stamps: deal the stamps out again in order."""
-    frames: deque[Frame] = deque()
-    stamps: list[float] = []
-    dealt = float("-inf")
-    for stamp, frame in stamped:
-        if stamp < dealt:  # a reset clock must not mix with the old one
-            yield from zip(sorted(stamps), frames, strict=True)
-            frames, stamps, dealt = deque(), [], float("-inf")
-        elif len(frames) > REORDER_FRAMES:
-            dealt = heapq.heappop(stamps)
-            yield dealt, frames.popleft()
-        frames.append(frame)
-        heapq.heappush(stamps, stamp)
-    yield from zip(sorted(stamps), frames, strict=True)
-
-
-class _Position(NamedTuple):
-    """The numbers, in the order of decoding, of a packet and of the two key frames before it."""
-
-    own: int
-    key: int
-    key_before: int
-
-
-class _Needs(NamedTuple):
-    """The packets that must all be whole for a frame to be right."""
-
-    first: int
-    last: int
-
-
-class Soundness:
-    """Tells which of one reader's frames were predicted from damaged data.
-
-    FFmpeg fills a hole with pixels of other frames, and flags only the first frame that shows them. Those that follow,
-    up to the next key frame, would give rows about another moment. So would frames that it held back when the damage
-    came, as it may give them out of turn. Each packet carries its position to its frame, through the decoder.
-    """
-
-    def __init__(self) -> None:
-        self._read = _Position(-1, -1, -1)
-        self._decoding = self._key_shown = -1
-        self._spoilt: list[float] = []
-
-    def read(self, packet: Packet) -> None:
-        own, key, key_before = self._read
-        self._read = _Position(own + 1, own + 1, key) if packet.is_keyframe else _Position(own + 1, key, key_before)
-        packet.opaque = self._read
-
-    def lose_next(self) -> None:
-        """Data is missing after the last packet read."""
-        insort(self._spoilt, self._read.own + 0.5)
-
-    def spoil(self, packet: Packet) -> None:
-        insort(self._spoilt, cast(_Position, packet.opaque).own)
-
-    def decoded(self, packet: Packet | None, frames: list[VideoFrame]) -> None:
-        """Take in what the decoder gave for a packet, or at the end for none."""
-        self._decoding = self._decoding + 1 if packet is None else cast(_Position, packet.opaque).own
-        for frame in frames:
-            position = frame.opaque if isinstance(frame.opaque, _Position) else self._read
-            if frame.is_corrupt:
-                insort(self._spoilt, position.own)
-            if position.own == position.key:
-                self._key_shown = position.key
-            # In an open GOP, frames shown before the key frame lean on the group before.
-            frame.opaque = _Needs(
-                position.key if position.key <= self._key_shown else position.key_before, self._decoding
-            )
-
-    def sound_only(self, stamped: Iterator[tuple[float, VideoFrame]]) -> Iterator[tuple[float, VideoFrame]]:
-        """A B-frame waits for the later frame that it is predicted from, whose damage shows only then."""
-        held: deque[tuple[float, VideoFrame]] = deque()
-        for item in chain(stamped, [None]):
-            if item:
-                held.append(item)
-            while len(held) > (REORDER_FRAMES if item and item[1].pict_type == PictureType.B else 0):
-                oldest = held.popleft()
-                if not self._spoilt or self._is_whole(cast(_Needs, oldest[1].opaque)):
-                    yield oldest
-
-    def _is_whole(self, needs: _Needs) -> bool:
-        return bisect_left(self._spoilt, needs.first) == bisect_right(self._spoilt, needs.last)
-
-
-@dataclass(frozen=True)
-class Fault:
+class Fault(NamedTuple):
     what: str
     stamp: float | None
 
@@ -195,20 +36,53 @@ class Fault:
 
 
 class Reader:
-    def __init__(self, path: Path, hwaccel: HWAccel | None = None, stream: int | None = None) -> None:
+    """Reads the video stream of that `number`, or else the largest, and decodes on the calling thread."""
+
+    def __init__(self, path: Path, number: int | None = None, hwaccel: HWAccel | None = None) -> None:
         self.path = path
-        self.container, self.stream = open_stream(path, hwaccel, stream)
-        self.codec = self.stream.codec_context
-        self.codec.copy_opaque = True
-        self.format = format_of(self.container)
         self.soundness = Soundness()
         self.fault: Fault | None = None  # the first one met
+        # An AVI is best read by its index: counting its chunks would shift every time after a damaged one.
+        self._open(number, hwaccel, {"fflags": "+sortdts"})
+        if self.format == "avi" and not self.has_whole_avi_index():
+            self.container.close()
+            self._open(number, hwaccel, {})
+
+    def _open(self, number: int | None, hwaccel: HWAccel | None, options: dict[str, str]) -> None:
+        self.container = _open_container(self.path, hwaccel, options)
+        self.format = self.container.format.name.partition(",")[0]  # "mov" covers MP4, and "matroska" WebM
+        try:
+            self.stream_numbers = _stream_numbers(self.container)
+            self.number = self.stream_numbers[0] if number is None else number
+            if self.number not in self.stream_numbers:
+                listed = " and ".join(map(str, sorted(self.stream_numbers)))
+                raise VideoError(f"view.stream is {number}, but the file's video streams are numbered {listed}")
+            self.stream = self.container.streams.video[self.number]
+            self.codec = self.stream.codec_context
+            check_size(self.codec.width, self.codec.height)
+        except VideoError:
+            self.container.close()
+            raise
+        if self.format == "mov":  # there, the other streams' bytes are then not even read
+            for other in self.container.streams:
+                other.discard = Discard.default if other is self.stream else Discard.all
+        self.codec.thread_count = 1  # parallel work comes from processes; threads only cost more per frame
+        self.codec.options["max_pixels"] = str(2 * MAX_PIXELS)  # for sizes that the header does not tell
+        self.codec.copy_opaque = True  # for `Soundness`
 
     def __enter__(self) -> "Reader":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.container.close()
+
+    def has_whole_avi_index(self) -> bool:
+        index, count = self.stream.index_entries, len(self.stream.index_entries)
+        return count > 1 and 2 * index[count - 1].timestamp - index[count - 2].timestamp >= self.stream.frames > 0
+
+    def states_no_rate(self) -> bool:
+        """True for a raw stream whose own headers give no frame rate. FFmpeg would call it 25 frames/s."""
+        return self.format in RAW_STREAMS and not self.codec.framerate
 
     def note(self, what: str, stamp: float | None) -> None:
         self.fault = self.fault or Fault(what, stamp)
@@ -231,7 +105,7 @@ class Reader:
         errors, stamp = 0, None
         while errors < MAX_DEMUX_ERRORS:
             try:
-                for packet in watched_packets(self.path, self.container, self.stream, self._note_loss):
+                for packet in watched_packets(self.path, self.format, self.container, self.stream, self._note_loss):
                     if packet.size:
                         errors, stamp = 0, packet.pts
                         self.soundness.read(packet)
@@ -272,3 +146,45 @@ class Reader:
                 self.note(DAMAGED, frame.pts)
         self.soundness.decoded(packet, frames)
         return frames
+
+
+def _open_container(path: Path, hwaccel: HWAccel | None, options: dict[str, str]) -> InputContainer:
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):  # a pipe would block for ever
+            raise VideoError("not a regular file")
+        path.open("rb").close()  # so that FFmpeg's errors are about the content alone
+    except OSError as error:
+        raise VideoError(f"cannot read the file: {error.strerror}") from None
+    try:
+        return av.open(
+            str(path.absolute()),  # FFmpeg reads a relative name with a colon as a URL
+            container_options=options | {"protocol_whitelist": "file", "format_whitelist": FORMATS},
+            hwaccel=hwaccel,
+            metadata_errors="ignore",
+        )
+    except (av.FFmpegError, RuntimeError) as error:
+        raise VideoError(f"NVDEC did not start: {error}" if hwaccel else _why_unreadable(path)) from None
+
+
+def _why_unreadable(path: Path) -> str:
+    with path.open("rb") as file:
+        head = file.read(4096)
+    if not head:
+        return "the file is empty"
+    if head[4:8] in (b"ftyp", b"mdat", b"wide"):
+        return "the MP4 index (moov atom) is missing or damaged, as when a recording or a copy is cut short"
+    if any(mark in head for mark in (b"#EXTM3U", b"ffconcat", b"<MPD")):
+        return "a playlist, not a video: only the file itself is ever read"
+    return "not a video in a known format, or its header is damaged"
+
+
+def _stream_numbers(container: InputContainer) -> tuple[int, ...]:
+    """The video streams that can be decoded, largest first. They count from 0, as in FFmpeg's `0:v:1`."""
+    streams = container.streams.video
+    moving = [number for number, stream in enumerate(streams) if not stream.disposition & Disposition.attached_pic]
+    if not moving:
+        raise VideoError("no video stream" + (", only audio" if container.streams.audio else ""))
+    known = [number for number in moving if streams[number].codec_context]
+    if not known:
+        raise VideoError("the video's codec is unknown")
+    return tuple(sorted(known, key=lambda number: -streams[number].width * streams[number].height))

@@ -6,12 +6,12 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpuface.video.clip import TimedPictures, Video, VideoInfo
-from gpuface.video.picture import GAIN, Picture, View
+from gpuface.video.picture import Picture, View
 
 if TYPE_CHECKING:
     import torch
@@ -103,28 +103,32 @@ def windows(
         end = queue.fill(closes_s, begin + core_frames)
         length = queue.fill(min(closes_s, queue.time_at(end)) + margin_s, end + margin_frames)
 
-        pixels = [buffer.first(length) for buffer in queue.buffers]
+        pixels = queue.pixels(length)
         yield Window(pixels[0], np.array(times[:length]), slice(begin, end), pixels[1] if close_up else None)
         begin = end
 
 
 class _Queue:
-    """The frames in the buffers, and the next one, which is not yet."""
+    """A buffer of frames (capacity, h, w) for each view. A frame goes from the decoder's memory there in one step."""
 
     def __init__(self, pictures: TimedPictures, views: list[View], capacity: int, device: "str | torch.device") -> None:
         import torch
 
-        self.times: list[float] = []
-        self._pictures = pictures
+        self.times: list[float] = []  # of the frames in the buffers
+        self._pictures, self._views = pictures, views
         self._next = next(pictures, None)
-        self.buffers: list[DeviceBuffer | HostBuffer]
-        device = torch.device(device)
-        if device.type == "cuda" and self._next and isinstance(self._next[1].luma, torch.Tensor):
-            self.buffers = [DeviceBuffer(view, capacity, device) for view in views]
+        self._buffers: list[Any]
+        if torch.device(device).type == "cuda" and self._next and isinstance(self._next[1].luma, torch.Tensor):
+            self._buffers = [torch.empty((capacity, *view.shape), dtype=torch.uint8, device=device) for view in views]
         else:
             ends = np.cumsum([capacity * math.prod(view.shape) for view in views])
             blocks = np.split(_scratch.take(ends[-1]), ends[:-1])
-            self.buffers = [HostBuffer(view, block) for view, block in zip(views, blocks, strict=True)]
+            self._buffers = [block.reshape(-1, *view.shape) for view, block in zip(views, blocks, strict=True)]
+
+    def pixels(self, count: int) -> list["torch.Tensor"]:
+        import torch
+
+        return [(torch.from_numpy(each) if isinstance(each, np.ndarray) else each)[:count] for each in self._buffers]
 
     def time_at(self, index: int) -> float:
         if index < len(self.times):
@@ -149,56 +153,17 @@ class _Queue:
         return min(bisect_left(self.times, before_s), limit)
 
     def drop(self, count: int) -> None:
+        """Forgets the first frames, and moves the rest to the front."""
         if count:
-            for buffer in self.buffers:
-                buffer.shift(count, len(self.times))
+            for buffer in self._buffers:
+                rest = buffer[count : len(self.times)]
+                buffer[: len(rest)] = rest if isinstance(rest, np.ndarray) else rest.clone()  # the two may overlap
             del self.times[:count]
 
     def _append(self, time_s: float, picture: Picture) -> None:
-        for buffer in self.buffers:
-            buffer.put(len(self.times), picture)
+        for view, buffer in zip(self._views, self._buffers, strict=True):
+            if isinstance(buffer, np.ndarray):
+                picture.render(view, buffer[len(self.times)])
+            else:
+                buffer[len(self.times)] = picture.render_tensor(view)
         self.times.append(time_s)
-
-
-class HostBuffer:
-    """A window's frames in main memory. Each goes from the decoder's memory to its place in one step."""
-
-    def __init__(self, view: View, memory: np.ndarray) -> None:
-        self._view = view
-        self._pixels = memory.reshape(-1, *view.shape)
-
-    def put(self, index: int, picture: Picture) -> None:
-        picture.render(self._view, self._pixels[index])
-
-    def shift(self, start: int, stop: int) -> None:
-        """Moves frames start:stop to the front."""
-        self._pixels[: stop - start] = self._pixels[start:stop]
-
-    def first(self, count: int) -> "torch.Tensor":
-        import torch
-
-        return torch.from_numpy(self._pixels[:count])
-
-
-class DeviceBuffer:
-    """A window's frames on the GPU that decoded them. Nothing here waits for the device."""
-
-    def __init__(self, view: View, capacity: int, device: "torch.device") -> None:
-        import torch
-
-        self._view = view
-        self._pixels = torch.empty((capacity, *view.shape), dtype=torch.uint8, device=device)
-
-    def put(self, index: int, picture: Picture) -> None:
-        import torch
-
-        luma = self._view.apply(torch.as_tensor(picture.luma))
-        if picture.limited:
-            luma = (luma * GAIN).sub_(16 * GAIN).round_().clamp_(0, 255)
-        self._pixels[index] = luma
-
-    def shift(self, start: int, stop: int) -> None:
-        self._pixels[: stop - start] = self._pixels[start:stop].clone()  # the two may overlap
-
-    def first(self, count: int) -> "torch.Tensor":
-        return self._pixels[:count]

@@ -1,132 +1,33 @@
-"""A video file's container: opening it, naming the cause when that fails, and noticing what is missing from it."""
+"""Notices what FFmpeg passes over in silence: a file cut short, skipped packets, frames built on damaged data."""
 
 import os
-import stat
+from bisect import bisect_left, bisect_right, insort
+from collections import deque
 from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple, cast
 
 import av
-from av import Packet
-from av.codec.hwaccel import HWAccel
+from av import Packet, VideoFrame
 from av.container import InputContainer
-from av.stream import Discard, Disposition
+from av.video.frame import PictureType
 from av.video.stream import VideoStream
 
-from gpuface.core.errors import VideoError
-
-MAX_PIXELS = 40_000_000  # 8K has 35 million
-
-# Formats that hold their own data. Playlists, concat scripts and image sequences name other files or hosts.
-# The sound formats are here so that such a file is called what it is.
-CONTAINERS = "mov,matroska,avi,mpegts,mpeg,asf,flv,ogg,mxf,nut,rm,wtv,dv,dhav,ifv,ivf,gif,yuv4mpegpipe,wav,mp3,aac,flac"
-RAW_STREAMS = ("h264", "hevc", "h263", "m4v", "mpegvideo", "vc1", "obu", "mjpeg", "jpeg_pipe", "mpjpeg")
-FORMATS = ",".join([CONTAINERS, *RAW_STREAMS])
-_ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
+from gpuface.video.clock import REORDER_FRAMES
 
 DAMAGED = "damaged data"
 ENDS_EARLY = "the frames end before the header says they do"
 MAX_HEADER_BYTES = 256  # between two packets of Matroska or FLV
 JOIN_PACKETS = 3  # where recordings are joined, FFmpeg's flag comes at most this long before the clock restarts
 END_TOLERANCE_S = 0.1
+_ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 
-Note = Callable[[str, float | None], None]
-
-
-def open_stream(
-    path: Path, hwaccel: HWAccel | None = None, number: int | None = None
-) -> tuple[InputContainer, VideoStream]:
-    """Opens the file and its video stream of that number, or else its largest, to decode on the calling thread."""
-    # An AVI is best read by its index: counting its chunks would shift every time after a damaged one.
-    container, stream = _open(path, hwaccel, number, {"fflags": "+sortdts"})
-    if format_of(container) == "avi" and not has_whole_index(stream):
-        container.close()
-        return _open(path, hwaccel, number, {})
-    return container, stream
+Note = Callable[[str, float | None], None]  # takes what is wrong, and the stamp near which it is
 
 
-def has_whole_index(avi_stream: VideoStream) -> bool:
-    index, count = avi_stream.index_entries, len(avi_stream.index_entries)
-    return count > 1 and 2 * index[count - 1].timestamp - index[count - 2].timestamp >= avi_stream.frames > 0
-
-
-def _open(
-    path: Path, hwaccel: HWAccel | None, number: int | None, options: dict[str, str]
-) -> tuple[InputContainer, VideoStream]:
-    try:
-        if not stat.S_ISREG(path.stat().st_mode):  # a pipe would block for ever
-            raise VideoError("not a regular file")
-        path.open("rb").close()  # so that FFmpeg's errors are about the content alone
-    except OSError as error:
-        raise VideoError(f"cannot read the file: {error.strerror}") from None
-    try:
-        container = av.open(
-            str(path.absolute()),  # FFmpeg reads a relative name with a colon as a URL
-            container_options=options | {"protocol_whitelist": "file", "format_whitelist": FORMATS},
-            hwaccel=hwaccel,
-            metadata_errors="ignore",
-        )
-    except (av.FFmpegError, RuntimeError) as error:
-        raise VideoError(f"NVDEC did not start: {error}" if hwaccel else _why_unreadable(path)) from None
-    try:
-        return container, _video_stream(container, number)
-    except VideoError:
-        container.close()
-        raise
-
-
-def check_size(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
-        raise VideoError(f"frames of {width}×{height} are over the limit of {MAX_PIXELS // 10**6} million pixels")
-
-
-def stream_numbers(container: InputContainer) -> tuple[int, ...]:
-    """The video streams that can be decoded, largest first. They count from 0, as in FFmpeg's `0:v:1`."""
-    streams = container.streams.video
-    moving = [number for number, stream in enumerate(streams) if not stream.disposition & Disposition.attached_pic]
-    if not moving:
-        raise VideoError("no video stream" + (", only audio" if container.streams.audio else ""))
-    known = [number for number in moving if streams[number].codec_context]
-    if not known:
-        raise VideoError("the video's codec is unknown")
-    return tuple(sorted(known, key=lambda number: -streams[number].width * streams[number].height))
-
-
-def states_no_rate(container: InputContainer, stream: VideoStream) -> bool:
-    """True for a raw stream whose own headers give no frame rate. FFmpeg would call it 25 frames/s."""
-    return format_of(container) in RAW_STREAMS and not stream.codec_context.framerate
-
-
-def _video_stream(container: InputContainer, number: int | None) -> VideoStream:
-    numbers = stream_numbers(container)
-    if number is not None and number not in numbers:
-        listed = " and ".join(map(str, sorted(numbers)))
-        raise VideoError(f"view.stream is {number}, but the file's video streams are numbered {listed}")
-    stream = container.streams.video[numbers[0] if number is None else number]
-    check_size(stream.codec_context.width, stream.codec_context.height)
-    if format_of(container) == "mov":  # there, the other streams' bytes are then not even read
-        for other in container.streams:
-            other.discard = Discard.default if other is stream else Discard.all
-    stream.codec_context.thread_count = 1  # parallel work comes from processes; threads only cost more per frame
-    stream.codec_context.options["max_pixels"] = str(2 * MAX_PIXELS)  # for sizes that the header does not tell
-    return stream
-
-
-def _why_unreadable(path: Path) -> str:
-    with path.open("rb") as file:
-        head = file.read(4096)
-    if not head:
-        return "the file is empty"
-    if head[4:8] in (b"ftyp", b"mdat", b"wide"):
-        return "the MP4 index (moov atom) is missing or damaged, as when a recording or a copy is cut short"
-    if any(mark in head for mark in (b"#EXTM3U", b"ffconcat", b"<MPD")):
-        return "a playlist, not a video: only the file itself is ever read"
-    return "not a video in a known format, or its header is damaged"
-
-
-def missing_bytes(path: Path, container: InputContainer, stream: VideoStream) -> int:
+def missing_bytes(path: Path, kind: str, stream: VideoStream) -> int:
     """Says by how much the file is shorter than its own structure says: negative if longer, 0 if it does not say."""
-    kind = format_of(container)
     with path.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
         head = file.read(4096)
@@ -138,18 +39,13 @@ def missing_bytes(path: Path, container: InputContainer, stream: VideoStream) ->
         if kind == "matroska":
             return (_segment_end(head) or size) - size
         if kind == "asf":
-            return max(0, asf_field(head, 40, 8) - size)
+            return max(0, _asf_field(head, 40, 8) - size)
         if kind == "mpegts" and head[0:1] == head[188:189] == head[376:377] == b"G":
             return -size % 188
     return 0
 
 
-def format_of(container: InputContainer) -> str:
-    """FFmpeg's first name for the format: "mov" covers MP4, "matroska" WebM."""
-    return container.format.name.partition(",")[0]
-
-
-def asf_field(head: bytes, offset: int, length: int) -> int:
+def _asf_field(head: bytes, offset: int, length: int) -> int:
     """A number from an ASF header's file properties, or 0."""
     at = head.find(_ASF_FILE_PROPERTIES)
     return 0 if at < 0 else int.from_bytes(head[at + offset : at + offset + length], "little")
@@ -173,16 +69,17 @@ def _segment_end(head: bytes) -> int | None:
     return None if size == unknown else at + length + size
 
 
-def watched_packets(path: Path, container: InputContainer, stream: VideoStream, note: Note) -> Iterator[Packet]:
+def watched_packets(
+    path: Path, kind: str, container: InputContainer, stream: VideoStream, note: Note
+) -> Iterator[Packet]:
     """Yields the stream's packets, and notes those that FFmpeg's demuxers skip without an error.
 
     A jump in time alone is no loss, as frame rates vary. It counts together with bytes that are not as they should be.
     """
-    kind = format_of(container)
     if kind in ("matroska", "flv"):
         packets = _with_skipped_bytes(container, stream, note)
     elif kind in ("mpegts", "mpeg", "asf"):
-        packets = _with_lost_sync(container.demux(stream), lambda *span: _in_sync(path, kind, *span), note)
+        packets = _with_lost_sync(container.demux(stream), path, kind, note)
     elif kind == "avi":
         packets = _with_count(container.demux(stream), stream.frames, note)
     else:
@@ -240,7 +137,7 @@ def _with_skipped_bytes(container: InputContainer, stream: VideoStream, note: No
         note(ENDS_EARLY, latest)
 
 
-def _with_lost_sync(packets: Iterator[Packet], in_sync: Callable[[int, int], bool], note: Note) -> Iterator[Packet]:
+def _with_lost_sync(packets: Iterator[Packet], path: Path, kind: str, note: Note) -> Iterator[Packet]:
     """Notes broken blocks at a gap in time, for formats made of equal blocks. Not every packet has a position."""
     checked = stamp = gap_at = None
     for packet in packets:
@@ -249,7 +146,7 @@ def _with_lost_sync(packets: Iterator[Packet], in_sync: Callable[[int, int], boo
                 gap_at = stamp
             stamp = packet.dts
         if packet.pos is not None:
-            if gap_at is not None and checked is not None and not in_sync(checked, packet.pos):
+            if gap_at is not None and checked is not None and not _in_sync(path, kind, checked, packet.pos):
                 note(DAMAGED, gap_at)
             checked, gap_at = packet.pos, None
         yield packet
@@ -260,7 +157,7 @@ def _in_sync(path: Path, kind: str, start: int, stop: int) -> bool:
     with path.open("rb") as file:
         head = file.read(1 << 15)
         if kind == "asf":  # the blocks follow the header object and 50 bytes of the data object
-            layouts = [(int.from_bytes(head[16:24], "little") + 50, asf_field(head, 92, 4), b"\x82")]
+            layouts = [(int.from_bytes(head[16:24], "little") + 50, _asf_field(head, 92, 4), b"\x82")]
         elif kind == "mpeg":
             layouts = [(3, 2048, b"\xba")]
         else:
@@ -270,3 +167,65 @@ def _in_sync(path: Path, kind: str, start: int, stop: int) -> bool:
                 file.seek(max(first, start + (first - start) % size))
                 return not file.read(min(max(0, stop + 1 - file.tell()), 1 << 24))[::size].strip(mark)
     return True
+
+
+class _Position(NamedTuple):
+    """The numbers, in the order of decoding, of a packet and of the two key frames before it."""
+
+    own: int
+    key: int
+    key_before: int
+
+
+class Soundness:
+    """Tells which of one reader's frames were predicted from damaged data.
+
+    FFmpeg fills a hole with pixels of other frames, and flags only the first frame that shows them. Those that follow,
+    up to the next key frame, would give rows about another moment. So would frames that it held back when the damage
+    came, as it may give them out of turn. Each packet carries its position to its frame, through the decoder.
+    """
+
+    def __init__(self) -> None:
+        self._read = _Position(-1, -1, -1)
+        self._decoding = self._key_shown = -1
+        self._spoilt: list[float] = []
+
+    def read(self, packet: Packet) -> None:
+        own, key, key_before = self._read
+        self._read = _Position(own + 1, own + 1, key) if packet.is_keyframe else _Position(own + 1, key, key_before)
+        packet.opaque = self._read
+
+    def lose_next(self) -> None:
+        """Data is missing after the last packet read."""
+        insort(self._spoilt, self._read.own + 0.5)
+
+    def spoil(self, packet: Packet) -> None:
+        insort(self._spoilt, cast(_Position, packet.opaque).own)
+
+    def decoded(self, packet: Packet | None, frames: list[VideoFrame]) -> None:
+        """Marks each frame that a packet, or the end, gave with the first and last packet that it needs whole."""
+        self._decoding = self._decoding + 1 if packet is None else cast(_Position, packet.opaque).own
+        for frame in frames:
+            position = frame.opaque if isinstance(frame.opaque, _Position) else self._read
+            if frame.is_corrupt:
+                insort(self._spoilt, position.own)
+            if position.own == position.key:
+                self._key_shown = position.key
+            # In an open GOP, frames shown before the key frame lean on the group before.
+            first_needed = position.key if position.key <= self._key_shown else position.key_before
+            frame.opaque = first_needed, self._decoding
+
+    def sound_only(self, stamped: Iterator[tuple[float, VideoFrame]]) -> Iterator[tuple[float, VideoFrame]]:
+        """A B-frame waits for the later frame that it is predicted from, whose damage shows only then."""
+        held: deque[tuple[float, VideoFrame]] = deque()
+        for item in chain(stamped, [None]):
+            if item:
+                held.append(item)
+            while len(held) > (REORDER_FRAMES if item and item[1].pict_type == PictureType.B else 0):
+                oldest = held.popleft()
+                if not self._spoilt or self._is_whole(oldest[1]):
+                    yield oldest
+
+    def _is_whole(self, frame: VideoFrame) -> bool:
+        first, last = cast(tuple[int, int], frame.opaque)
+        return bisect_left(self._spoilt, first) == bisect_right(self._spoilt, last)
