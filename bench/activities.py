@@ -15,7 +15,8 @@ import torch
 from bench import processes
 from bench.clips import frame_count, write_trips
 from bench.race import held_to_avx2
-from gpuface.activity.model import load_pretrained, model_folder, picture_records, upper_body
+from gpuface.activity.looking import picture_records, upper_body
+from gpuface.activity.model import load_pretrained, model_folder
 from gpuface.activity.pictures import PictureEmbedder
 from gpuface.activity.wordings import unit_length
 from gpuface.core.devices import usable_cores

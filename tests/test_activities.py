@@ -19,7 +19,7 @@ from videos import write
 
 from gpuface import Analyzer, GpufaceError, load
 from gpuface.activity import model
-from gpuface.activity.model import choose_looks, picture_records, upper_body
+from gpuface.activity.looking import choose_looks, picture_records, upper_body
 from gpuface.activity.pictures import PictureEmbedder
 from gpuface.activity.wordings import fit_activity, log_odds, unit_length
 from gpuface.behaviour.findings import find

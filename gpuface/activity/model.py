@@ -1,27 +1,19 @@
-"""Getting the image-text model, and running its two sides. Torch and transformers load only when one is run.
-
-Where and when the image-text model looks: at the driver's upper body, and more often while it moves.
-"""
+"""Getting the image-text model, and running its two sides. Torch and transformers load only when one is run."""
 
 import hashlib
 import logging
-import math
 import textwrap
 from collections.abc import Sequence
 from functools import cache
 from importlib.util import find_spec
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
-from gpuface.core.activities import MAX_LOOK_GAP_S
 from gpuface.core.devices import first_line
 from gpuface.core.errors import GpufaceError
 from gpuface.core.event_settings import EventSettings
-from gpuface.core.types import Heads
 
 HUB_NAME = "google/siglip2-base-patch16-224"
 HUB_REVISION = "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"  # the shipped wordings' embeddings are this one's
@@ -107,57 +99,3 @@ def embed_sentences(folder: Path, sentences: Sequence[str]) -> tuple[np.ndarray,
     tokens = tokenizer(list(sentences), padding="max_length", truncation=True, max_length=length, return_tensors="pt")
     with torch.inference_mode():
         return model.text_model(tokens.input_ids).pooler_output.float().numpy(), model.logit_scale.exp().item()
-
-
-SIDE = 224  # of a picture, in pixels
-BODY_HEADS = 2.6  # the same in head sizes
-BELOW_HEAD = 0.3  # head sizes from the head's centre down to the picture's
-
-TICK_S = 0.25  # between the frames that are compared
-THUMBNAIL = 14  # pixels across: enough for a hand, and too few for noise
-CHANGE_PER_LOOK = 0.3  # as a share of the thumbnail's contrast. A hand that rises to the ear gives about 0.7
-MAX_RATE, MAX_MEAN_RATE = 2.0, 0.75  # looks a second, at one moment and over a window
-SPARE_LOOKS = 2  # beyond that mean, as a short clip may be all action
-
-
-def upper_body(frame: np.ndarray, head: Heads) -> np.ndarray:
-    """The uint8 square (SIDE, SIDE) around one head in a gray frame. It is black if the head is unknown."""
-    if not head.known[0]:
-        return np.zeros((SIDE, SIDE), np.uint8)
-    side = int(np.clip(round(BODY_HEADS * head.size[0]), 1, 2 * max(frame.shape)))
-    x, y = (head.centre[0] + (0, BELOW_HEAD * head.size[0]) - side / 2).round()
-    square = cv2.warpAffine(frame, np.array([[1, 0, -x], [0, 1, -y]], float), (side, side), flags=cv2.INTER_NEAREST)
-    return cv2.resize(square, (SIDE, SIDE), interpolation=cv2.INTER_AREA if side > SIDE else cv2.INTER_CUBIC)
-
-
-def picture_records(pictures: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
-    """Packs pictures as a server takes them."""
-    return np.ascontiguousarray(pictures).reshape(-1).view([("patch", np.uint8, (SIDE, SIDE))])
-
-
-def choose_looks(frames: np.ndarray, times: np.ndarray, heads: Heads) -> np.ndarray:
-    """The numbers of the frames (N, H, W) of one window to look at.
-
-    Each stretch between two ticks earns a share of a look by its length, and by how much the picture changes in it.
-    """
-    _, ticks = np.unique(times // TICK_S, return_index=True)
-    ticks = np.union1d(ticks, len(times) - 1)
-    change = np.array([_change(frames[before], frames[after], heads[[before]]) for before, after in pairwise(ticks)])
-    seconds = np.diff(times[ticks]).clip(0, MAX_LOOK_GAP_S)
-    for_time = seconds / MAX_LOOK_GAP_S
-    for_change = np.minimum(change / CHANGE_PER_LOOK, MAX_RATE * seconds - for_time)
-    spare = MAX_MEAN_RATE * seconds.sum() + SPARE_LOOKS - for_time.sum()
-    if for_change.sum() > spare:
-        for_change *= spare / for_change.sum()
-    earned = np.r_[0, np.cumsum(for_time + for_change)]
-    count = max(math.ceil(earned[-1]), 1)
-    middles = (np.arange(count) + 0.5) * earned[-1] / count
-    return np.unique(np.interp(middles, earned, ticks).round().astype(int))
-
-
-def _change(before: np.ndarray, after: np.ndarray, head: Heads) -> float:
-    first, second = (
-        cv2.resize(upper_body(frame, head), (THUMBNAIL, THUMBNAIL), interpolation=cv2.INTER_AREA).astype(float)
-        for frame in (before, after)
-    )
-    return np.abs(second - first).mean() / max(first.std(), 1)

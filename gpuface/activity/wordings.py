@@ -1,9 +1,7 @@
-"""From a picture's embedding to the log odds of each activity.
+"""Turns a picture's embedding into the log odds of each activity, and learns an activity from a lab's coding.
 
 An activity is a few wordings. They compete for the picture, in one softmax, with the wordings of the shipped
 activities and of harmless things that look like them. `python -m gpuface.activity.wordings` embeds the shipped ones.
-
-Learning an activity from a lab's coding: a ridge logistic regression on the embeddings, on top of its wordings.
 """
 
 import os
@@ -14,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
-from scipy.optimize import minimize
 
 from gpuface.activity.model import embed_sentences, model_folder, model_hash
 from gpuface.core.activities import Activity, probability_of
@@ -56,6 +53,10 @@ HARMLESS = (
 PRIORS = {"phone_call": 2.5, "phone_in_hand": 3.7}
 SHARPNESS = 2  # without it, an ordinary picture would get a probability of 0.1
 SHIPPED_VECTORS = ASSETS / "activities.safetensors"
+# Spreads of a fit's prior. The wordings' directions carry over to other drivers far better than arbitrary ones,
+# which mostly tell who is in the picture.
+SPREAD = 4.0  # of each weight, and of the bias
+WORDING_SPREAD = 0.3  # of the share of each wording's vector in the weights
 
 
 def activities_of(settings: EventSettings) -> dict[str, Activity]:
@@ -94,6 +95,35 @@ def log_odds(embeddings: np.ndarray, settings: EventSettings, identity: str) -> 
                 raise GpufaceError(f"the activity {name} was fitted with another image-text model: fit it again")
             found[name] += pictures @ np.array(activity.weights, np.float32)
     return found
+
+
+def fit_activity(
+    name: str, embeddings: np.ndarray, labels: np.ndarray, settings: EventSettings, model_hash: str
+) -> Activity:
+    """Fits a ridge logistic regression, on top of any wordings, to int8 embeddings (K, D) and their labels (K,)."""
+    from scipy.optimize import minimize  # slow to import, and a run's workers need none of it
+
+    if labels.all() or not labels.any():
+        raise GpufaceError(f"{name} cannot be learned: the coded time must hold pictures with it and without it")
+    worded = Activity(wordings=activities_of(settings).get(name, Activity()).wordings or ())
+    alone = settings.model_copy(update={"activities": {name: worded}})
+    from_wordings = log_odds(embeddings, alone, model_hash).get(name, 0)
+    pictures = unit_length(embeddings)
+    usual = pictures.mean(0)
+    wordings = np.array(list(remember(alone, model_hash).values()))
+    directions = np.r_[SPREAD * np.eye(len(usual), dtype=np.float32), WORDING_SPREAD * (wordings - wordings.mean(0))]
+    features = np.c_[(pictures - usual) @ directions.T, np.full(len(pictures), SPREAD, np.float32)]
+
+    def cost(shares: np.ndarray) -> tuple[float, np.ndarray]:
+        odds = (from_wordings + features @ shares.astype(np.float32)).astype(float)
+        surprise = np.sum(np.logaddexp(0, odds) - labels * odds)
+        slope = (probability_of(odds) - labels).astype(np.float32) @ features
+        return surprise + shares @ shares / 2, slope + shares
+
+    shares = minimize(cost, np.zeros(features.shape[1]), jac=True, method="L-BFGS-B").x
+    weights = (shares[:-1] @ directions).round(2)
+    bias = round(float(SPREAD * shares[-1] - usual @ weights), 3)
+    return Activity(wordings=worded.wordings, bias=bias, weights=tuple(weights.tolist()), model_hash=model_hash)
 
 
 def remember(settings: EventSettings, identity: str) -> dict[str, np.ndarray]:
@@ -140,44 +170,7 @@ def _cache_file(key: str) -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gpuface", "wordings", f"{key}.npy")
 
 
-def _write_shipped_vectors() -> None:
+if __name__ == "__main__":
     folder, wordings = model_folder(None), _shipped_wordings()
     keys = [_key(wording, model_hash(folder)) for wording in wordings]
     save_file(dict(zip(keys, _embed(folder, wordings), strict=True)), SHIPPED_VECTORS)
-
-
-if __name__ == "__main__":
-    _write_shipped_vectors()
-
-
-# Spreads of the prior. The directions of the wordings carry over to other drivers far better than arbitrary ones,
-# which mostly tell who is in the picture.
-SPREAD = 4.0  # of each weight, and of the bias
-WORDING_SPREAD = 0.3  # of the share of each wording's vector in the weights
-
-
-def fit_activity(
-    name: str, embeddings: np.ndarray, labels: np.ndarray, settings: EventSettings, model_hash: str
-) -> Activity:
-    """Fits to int8 embeddings (K, D) and whether each shows the activity (K,). It need not have wordings."""
-    if labels.all() or not labels.any():
-        raise GpufaceError(f"{name} cannot be learned: the coded time must hold pictures with it and without it")
-    worded = Activity(wordings=activities_of(settings).get(name, Activity()).wordings or ())
-    alone = settings.model_copy(update={"activities": {name: worded}})
-    from_wordings = log_odds(embeddings, alone, model_hash).get(name, 0)
-    pictures = unit_length(embeddings)
-    usual = pictures.mean(0)
-    wordings = np.array(list(remember(alone, model_hash).values()))
-    directions = np.r_[SPREAD * np.eye(len(usual), dtype=np.float32), WORDING_SPREAD * (wordings - wordings.mean(0))]
-    features = np.c_[(pictures - usual) @ directions.T, np.full(len(pictures), SPREAD, np.float32)]
-
-    def cost(shares: np.ndarray) -> tuple[float, np.ndarray]:
-        odds = (from_wordings + features @ shares.astype(np.float32)).astype(float)
-        surprise = np.sum(np.logaddexp(0, odds) - labels * odds)
-        slope = (probability_of(odds) - labels).astype(np.float32) @ features
-        return surprise + shares @ shares / 2, slope + shares
-
-    shares = minimize(cost, np.zeros(features.shape[1]), jac=True, method="L-BFGS-B").x
-    weights = (shares[:-1] @ directions).round(2)
-    bias = round(float(SPREAD * shares[-1] - usual @ weights), 3)
-    return Activity(wordings=worded.wordings, bias=bias, weights=tuple(weights.tolist()), model_hash=model_hash)

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpuface.activity.model import SIDE, choose_looks, model_folder, model_hash, picture_records, upper_body
+from gpuface.activity.looking import SIDE, choose_looks, picture_records, upper_body
+from gpuface.activity.model import model_folder, model_hash
 from gpuface.activity.wordings import log_odds
 from gpuface.core.activities import EMBEDDING, LOG_ODDS, embeddings_by_row, probability_of, split_embeddings
 from gpuface.core.columns import Columns

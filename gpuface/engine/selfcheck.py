@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gpuface.activity.model import model_folder, picture_records, upper_body
+from gpuface.activity.looking import picture_records, upper_body
+from gpuface.activity.model import model_folder
 from gpuface.activity.pictures import PictureEmbedder
 from gpuface.activity.wordings import unit_length
 from gpuface.core.columns import (

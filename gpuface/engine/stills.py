@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gpuface.activity.model import SIDE, upper_body
+from gpuface.activity.looking import SIDE, upper_body
 from gpuface.core.columns import Columns
 from gpuface.core.errors import GpufaceError
 from gpuface.core.types import Faces, Heads, Parts

@@ -8,7 +8,6 @@ From a clip's pictures to their features, and from those to a pose model's angle
 import hashlib
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
@@ -17,7 +16,6 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from av import VideoFrame
-from av.video.stream import VideoStream
 from torch import Tensor
 
 from gpuface.core.columns import ANGLES, Columns
@@ -37,9 +35,8 @@ from gpuface.pose_features.model import (
 )
 from gpuface.pose_features.perceptron import predict
 from gpuface.video import Video, open_video
-from gpuface.video.file import Source
+from gpuface.video.file import VideoFile
 from gpuface.video.in_memory import LUMA
-from gpuface.video.picture import Picture
 
 SKIN_CELL = 4  # patch pixels per side of the cells that are classified
 SKIN_TOLERANCE = 0.035  # in chromaticity
@@ -209,15 +206,13 @@ def _folder_in_colour(folder: Path, fps: float) -> Iterator[np.ndarray]:
 
 
 def _file_in_colour(path: Path, number: int | None) -> Iterator[np.ndarray]:
-    def show(frame: VideoFrame, stream: VideoStream) -> Picture:
-        pixels = frame.to_ndarray(format="rgb24", threads=1)
-        if not source.display.as_stored or (frame.width, frame.height) != source.display.stored:
-            planes = [VideoFrame.from_ndarray(plane.copy(), "gray") for plane in pixels.transpose(2, 0, 1)]
-            pixels = np.dstack([source.display.show(plane, stream).luma for plane in planes])
-        return Picture(pixels, False)
-
-    with closing(Source(path, stream=number)) as source:
-        yield from (picture.luma for _, picture in source.read(0, np.inf, None, show))
+    with VideoFile(path, stream=number) as video:
+        for _, frame, stream in video.decode():
+            pixels = frame.to_ndarray(format="rgb24", threads=1)
+            if not video.display.as_stored or (frame.width, frame.height) != video.display.stored:
+                planes = [VideoFrame.from_ndarray(plane.copy(), "gray") for plane in pixels.transpose(2, 0, 1)]
+                pixels = np.dstack([video.display.show(plane, stream).luma for plane in planes])
+            yield pixels
 
 
 def cut_patch(picture: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
