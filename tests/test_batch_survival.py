@@ -13,6 +13,7 @@ from functools import partial
 from unittest import mock
 
 import numpy as np
+import pebble
 import psutil
 import pytest
 from batch_support import (
@@ -156,6 +157,36 @@ def test_workers_that_cannot_start_end_the_run(clips, out):
         run(clips, out, engine=None)
     with pytest.raises(GpufaceError, match=r"no worker could start: its worker died \(exit status 3"):
         run(clips, out, engine=crash)
+
+
+def test_a_worker_that_dies_before_its_first_call_reaches_it_is_noticed_at_once(clips, out, monkeypatch):
+    others, fates, future = psutil.Process().children(), ["dies"], pebble.pool.process.ProcessFuture
+
+    def late_future():  # Pebble makes it after starting the process, and before it knows of the call
+        if fates and fates.pop():
+            for child in psutil.Process().children():
+                if child not in others and "resource_tracker" not in command_of(child):
+                    child.kill()
+            time.sleep(0.3)
+        return future()
+
+    monkeypatch.setattr(pebble.pool.process, "ProcessFuture", late_future)
+    monkeypatch.setattr("gpuface.batch.workers.MIN_START_TIMEOUT_S", 0)
+    monkeypatch.setattr("gpuface.batch.workers.START_ATTEMPTS", 1)
+    with pytest.raises(GpufaceError, match=r"no worker could start: its worker died \(signal 9"):
+        run(clips, out, timeout_s=10)
+
+
+def test_workers_start_with_the_import_path_that_the_run_began_with(clips, out, monkeypatch, tmp_path):
+    (tmp_path / "pebble.py").write_text("raise SystemExit(1)")
+    make_clip(clips / "waits.mp4", 100)
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(run, clips, out)
+        wait_until(lambda: len(notes(clips)) == 2 or running.done())
+        monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])  # as OpenCV does while a thread imports it
+        os.kill(int(notes(clips)[0][0]), signal.SIGKILL)
+        (clips / "waits.cured").touch()
+        assert running.result().done == 4
 
 
 def test_a_worker_that_cannot_start_leaves_the_work_to_the_others(clips, out, monkeypatch, caplog):

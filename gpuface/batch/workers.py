@@ -19,8 +19,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from multiprocessing import spawn
 from multiprocessing.context import SpawnContext, SpawnProcess
-from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pebble import ProcessExpired, ProcessPool
@@ -119,11 +119,12 @@ class CannotStartError(GpufaceError):
 class _Process(SpawnProcess):
     """A fresh interpreter, as FAISS and CUDA don't survive a fork."""
 
+    inherits: dict[str, Any]  # from this process, as `spawn.get_preparation_data` gives it
+
     def start(self) -> None:
-        # Python would run the caller's script again in the new process, and most scripts have no guard against it.
         with (
             _starting,
-            _replaced(sys.modules, "__main__", ModuleType("__main__")),
+            _replaced(vars(spawn), "get_preparation_data", lambda _: self.inherits),
             _replaced(os.environ, "GLIBC_TUNABLES", os.environ.get("GLIBC_TUNABLES", HUGE_PAGES)),
         ):
             super().start()
@@ -146,10 +147,17 @@ class _Context(SpawnContext):
 
     def __init__(self) -> None:
         self.processes: list[_Process] = []
+        # Taken now, as other threads start the processes, perhaps while an import of OpenCV has changed sys.path.
+        with _starting:
+            inherits = spawn.get_preparation_data("worker")
+        # Python would run the caller's script again in each, and most scripts have no guard against it.
+        self._inherits = {key: value for key, value in inherits.items() if not key.startswith("init_main")}
 
     def Process(self, **arguments: Any) -> _Process:  # type: ignore[override]
-        self.processes.append(_Process(**arguments))
-        return self.processes[-1]
+        process = _Process(**arguments)
+        process.inherits = self._inherits
+        self.processes.append(process)
+        return process
 
 
 class Worker:
@@ -217,13 +225,16 @@ class Worker:
                 raise CancelledError
             self._pool = self._pool or ProcessPool(1, context=self._context)
             answer: Future[Any] = self._pool.schedule(function, arguments)
+            process = self._context.processes[0]
         # Polls are counted, as the clock would also count the time for which the job was suspended.
         waited_s = 0.0
-        while not wait([answer, self._closed], POLL_S, FIRST_COMPLETED).done:
+        while not wait([answer, self._closed], POLL_S, FIRST_COMPLETED).done and process.exitcode is None:
             if (waited_s := waited_s + POLL_S) > timeout_s:
                 raise TimeoutError
         if self._closed.done():
             raise CancelledError
+        if process.exitcode is not None:  # Pebble never answers a call that it was given just as the process died
+            raise ProcessExpired("", process.exitcode)
         return answer.result()
 
     def _kill(self) -> None:
