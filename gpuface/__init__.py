@@ -10,7 +10,7 @@ from gpuface.core.release import VERSION as __version__
 
 if TYPE_CHECKING:
     from gpuface.analyzer import Analyzer
-    from gpuface.batch.report import RunReport
+    from gpuface.batch.schedule import RunReport
     from gpuface.core.config import Config
     from gpuface.study.results import Clip, Results, load
 

@@ -11,12 +11,12 @@ import av
 import numpy as np
 from typer.testing import CliRunner
 
+from gpuface.batch.claims import Claims
 from gpuface.batch.findings import draft_results
-from gpuface.batch.ledger import Ledger
-from gpuface.batch.tasks import Recipe
+from gpuface.batch.tasks import Setup
 from gpuface.cli import app
 from gpuface.core.config import load_config, provenance
-from gpuface.core.identity import VideoIdentity, stamp_of
+from gpuface.core.identity import VideoIdentity
 from gpuface.store.clip import read_clips
 from gpuface.store.clip_files import names_in, names_set_aside
 
@@ -52,13 +52,13 @@ def store(folder, name, columns, codec=None, table=".frames.parquet", view=None,
     else:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"{crc:08x}")
-    ledger = Ledger(folder, Recipe(config.model_dump(mode="json"), frozenset(), "made-up", None, table), ())
-    claim = ledger.claim(VideoIdentity(str(path), (name,), 0, stamp_of(path)))
+    claims = Claims(folder, Setup(config, "made-up", table, "cpu", "auto"), ())
+    claim = claims.claim(VideoIdentity(str(path), (name,), 0, None).restamped())
     video = {"width": WIDTH, "height": HEIGHT, "fps": 15.0, "view": view or {"turn": 0}} | (info or {})
     with mock.patch("gpuface.batch.findings.rounded", lambda chunk: chunk):
         drafted = draft_results(claim.job, table, [columns], provenance(config, "made-up") | {"video": video}, None)
-    ledger.finish(claim, drafted)
-    ledger.write_summary()
+    claims.finish(claim, drafted)
+    claims.matcher.write_summary()
     if not codec:
         path.unlink()
         with suppress(OSError):

@@ -251,8 +251,8 @@ def test_progress_shows_the_rate_and_the_time_left(clips, out, monkeypatch, capl
     screen.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", screen)
     monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr("gpuface.batch.report.BAR_EVERY_S", 0)
-    monkeypatch.setattr("gpuface.batch.report.LINE_EVERY_S", 0)
+    monkeypatch.setattr("gpuface.batch.schedule.BAR_EVERY_S", 0)
+    monkeypatch.setattr("gpuface.batch.schedule.LINE_EVERY_S", 0)
     with caplog.at_level("INFO"):
         run(clips, out, progress=True)
     shown = screen.getvalue() if terminal else caplog.text

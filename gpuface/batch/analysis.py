@@ -5,6 +5,7 @@ import os
 import pickle
 from collections.abc import Generator, Iterator
 from itertools import pairwise
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from gpuface.batch.tasks import (
     AnalyseClip,
     AnalysePart,
     CutIntoParts,
+    Drafted,
     FindEvents,
     Job,
     Join,
@@ -22,7 +24,6 @@ from gpuface.batch.tasks import (
     Result,
     Setup,
     Task,
-    Written,
 )
 from gpuface.core.columns import Columns
 from gpuface.core.errors import GpufaceError, VideoError
@@ -53,16 +54,15 @@ class Analysis:
     """Does tasks with one engine."""
 
     def __init__(self, engine: "Engine", setup: Setup) -> None:
-        recipe = setup.recipe
         own = engine.model_hash, engine.watcher.model_hash if engine.watcher else None
-        for has, wanted in zip(own, (recipe.model_hash, recipe.activity_model), strict=True):
+        for has, wanted in zip(own, (setup.model_hash, setup.activity_model), strict=True):
             if has != wanted:
                 raise GpufaceError(f"a worker has the model {has}, but the run has {wanted}")
         self.engine = engine
         self._setup = setup
         self._provenance = engine.provenance()
         if setup.pose_model:
-            self._provenance["pose_model_hash"] = recipe.pose_model_hash
+            self._provenance["pose_model_hash"] = setup.pose_model.hash
 
     def do(self, task: Task) -> Steps[Result]:
         job = task.job
@@ -72,16 +72,18 @@ class Analysis:
             case AnalysePart():
                 plan = pickle.loads(task.plan)
                 stream, segments = plan.info.stream, plan.info.segments
-                with self.engine.open(job.source, self._setup.decoder, job.fps, stream, segments) as video:
+                with self.engine.open(
+                    Path(job.video.path), self._setup.decoder, job.video.fps, stream, segments
+                ) as video:
                     return (yield from self._write_rows(job, video, plan, task.number))
             case Join():
                 return self._join(job, task.parts)
             case FindEvents():
-                return Written(draft_findings_again(job))
+                return draft_findings_again(job)
 
-    def _analyse_clip(self, job: Job, shares: int) -> Steps[CutIntoParts | Written]:
-        segments = [Segment(file=path.name) for path in job.segments]
-        with self.engine.open(job.source, self._setup.decoder, job.fps, None, segments) as video:
+    def _analyse_clip(self, job: Job, shares: int) -> Steps[CutIntoParts | Drafted]:
+        segments = [Segment(file=name) for name in job.video.segments]
+        with self.engine.open(Path(job.video.path), self._setup.decoder, job.video.fps, None, segments) as video:
             survey = self.engine.survey(video)
             # A pose model reads the clip from its start.
             shared_out, total_s = _share_out(video, job, 1 if self._setup.pose_model else shares)
@@ -116,13 +118,13 @@ class Analysis:
                     columns["calibration_only"] = np.full(len(columns["time_s"]), part.calibration_only)
                 yield columns
 
-    def _join(self, job: Job, parts: list[PartRows]) -> Written:
+    def _join(self, job: Job, parts: list[PartRows]) -> Drafted:
         damage = next((part.damage for part in parts if part.damage), None)
         if not any(part.frames for part in parts):
             raise VideoError(damage or "no frame could be decoded")
         info = parts[0].info if job.spans is None else parts[0].info | {"spans": job.spans}
         provenance = self._provenance | {"video": info}
-        return Written(draft_results(job, self._setup.recipe.table, numbered(_row_groups(parts)), provenance, damage))
+        return draft_results(job, self._setup.table, numbered(_row_groups(parts)), provenance, damage)
 
 
 def _share_out(video: Video, job: Job, shares: int) -> tuple[list[list[Part]], float]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuface.batch.tasks import Drafted, Job, TableFacts
+from gpuface.batch.tasks import Drafted, Job
 from gpuface.behaviour.findings import RULES, Findings, find
 from gpuface.behaviour.signals import NO_VIDEO, Video
 from gpuface.behaviour.states import Event, States
@@ -16,9 +16,10 @@ from gpuface.behaviour.verdicts import Correction
 from gpuface.core.activities import EMBEDDING, embeddings_by_row, split_embeddings
 from gpuface.core.columns import Columns
 from gpuface.core.event_settings import EventSettings
-from gpuface.core.identity import content_id_of
+from gpuface.core.release import FORMAT_VERSION
 from gpuface.store import layout
 from gpuface.store.clip import StoredClip
+from gpuface.store.status import DONE, PARTIAL, Status
 from gpuface.store.tables import read_provenance, read_signals, rounded, write_chunks, write_findings, write_table
 
 ACTIVITY_MODEL = "activity_model_hash"  # a key of the provenance's `video`
@@ -83,24 +84,33 @@ def draft_results(
     has_head = signals["head_source"] > 0
     if "calibration_only" in signals:
         has_head = has_head[~signals["calibration_only"]]
-    facts = TableFacts(
+    status = Status(
+        status=PARTIAL if damage else DONE,
+        reason=damage or "",
+        source=job.video.path,
+        stamp=job.video.stamp,
+        content_id=job.video.read_content_id(),
+        table=suffix,
         frames=len(signals["time_s"]),
         head_share=round(int(has_head.sum()) / max(len(has_head), 1), 4),
-        damage=damage,
         info=info,
-        content_id=content_id_of(job.source, job.fps, [path.name for path in job.segments]),
+        spans=job.spans,
+        format_version=FORMAT_VERSION,
+        model_hash=provenance["model_hash"],
+        pose_model_hash=provenance.get("pose_model_hash"),
         arithmetic=provenance.get("arithmetic", ""),
+        fps=job.video.fps,
     )
     written = [*layout.table_files(suffix), *layout.FINDINGS, *([layout.EMBEDDINGS] if looks else [])]
-    return Drafted(job.draft.checksums(written), RULES, facts)
+    return Drafted(job.draft.checksums(written), RULES, status)
 
 
 def draft_findings_again(job: Job) -> Drafted:
     """Write new findings into a clip's draft, from its stored table."""
-    assert job.earlier_table
-    signals = read_signals(job.earlier_table, job.earlier_embeddings)
-    write_findings(job.draft, find_in(signals, job.settings, job.corrections, job.earlier_info), job.settings)
-    return Drafted(job.draft.checksums(layout.FINDINGS), RULES, None)
+    assert job.earlier
+    findings = find_in(job.earlier.signals(), job.settings, job.corrections, job.earlier.info)
+    write_findings(job.draft, findings, job.settings)
+    return Drafted(job.draft.checksums(layout.FINDINGS), RULES)
 
 
 @cache

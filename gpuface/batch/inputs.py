@@ -18,7 +18,7 @@ from gpuface.core.identity import VideoIdentity
 from gpuface.core.pictures import is_numbered_picture
 from gpuface.sheets.sheet import Row, read_column, read_sheet
 from gpuface.store import layout
-from gpuface.store.layout import ClipIndex, Extra, UnknownClipError
+from gpuface.store.layout import ClipNames, Extra, UnknownClipError
 
 VIDEO_SUFFIXES = (
     ".264", ".265", ".3g2", ".3gp", ".asf", ".avi", ".dav", ".divx", ".dv", ".f4v", ".flv", ".h264", ".h265", ".hevc",
@@ -56,7 +56,7 @@ class InputClip:
     def name(self) -> str:
         return next(self._names(self.depth))
 
-    def as_source(self) -> VideoIdentity:
+    def identify(self) -> VideoIdentity:
         """Identifies the video, for which it reads a few samples of it."""
         names = tuple(self._names(self.min_depth))
         preferred = names.index(self.name)
@@ -176,18 +176,18 @@ def with_epochs(clips: list[InputClip], path: Path) -> list[InputClip]:
     """Returns the clips that a sheet of epochs names, each with its spans. Names match as in `gpuface epochs`."""
     sheet = read_sheet(path, ("clip", "start_s", "end_s"))
     starts, ends = sheet.spans()
-    index = ClipIndex(clips)
+    names = ClipNames({clip.name: clip.source for clip in clips})
     spans, unknown = defaultdict(list), []
     for name, start_s, end_s in zip(sheet.text("clip"), starts.tolist(), ends.tolist(), strict=True):
         try:
-            spans[index.find(name).source].append((max(start_s - EPOCH_MARGIN_S, 0), max(end_s, 0) + EPOCH_MARGIN_S))
+            spans[names.find(name)].append((max(start_s - EPOCH_MARGIN_S, 0), max(end_s, 0) + EPOCH_MARGIN_S))
         except UnknownClipError:
             unknown.append(name)
     if not spans:
         raise GpufaceError(f"no row of {path} names one of the clips, such as {clips[0].name!r}")
     if unknown:
         log.warning("%s: %d of its rows name none of the clips, such as %r", path.name, len(unknown), unknown[0][:200])
-    return [replace(clip, spans=tuple(sorted(spans[clip.source]))) for clip in clips if clip.source in spans]
+    return [replace(clip, spans=tuple(sorted(spans[clip.name]))) for clip in clips if clip.name in spans]
 
 
 class _Finder:

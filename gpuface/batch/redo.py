@@ -26,7 +26,7 @@ from gpuface.store.clip_files import ClipFiles, Draft, names_in
 from gpuface.store.corrections import combined, write_corrections
 from gpuface.store.folder import ResultFolder
 from gpuface.store.status import Status
-from gpuface.store.summary import Index, check_summary, is_as_written, write_folder_sheet
+from gpuface.store.summary import Index, is_as_written, write_folder_sheet
 from gpuface.store.tables import read_signals, write_findings
 
 log = logging.getLogger(__name__)
@@ -132,13 +132,11 @@ def redo_events(
 def _checked_output(folder: Path, output: Path | None) -> Path | None:
     """Return None for the folder itself."""
     if output is None or output.resolve() == folder.resolve():
-        check_summary(folder)
+        layout.check_output(folder)
         return None
     if output.resolve().is_relative_to(folder.resolve()) or folder.resolve().is_relative_to(output.resolve()):
         raise GpufaceError(f"{output} and {folder} lie inside each other: choose another -o")
-    if output.exists() and not output.is_dir():
-        raise GpufaceError(f"the output {output} is a file, but must be a folder")
-    check_summary(output)
+    layout.check_output(output)
     return output
 
 

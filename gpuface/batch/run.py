@@ -10,13 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuface.batch.inputs import Shard, find_clips, with_epochs
-from gpuface.batch.report import Reporter, RunReport
-from gpuface.batch.tasks import ExtraColumns, Recipe, Setup, WorkerPool
+from gpuface.batch.tasks import ExtraColumns, Setup, WorkerPool
 from gpuface.core.errors import GpufaceError
-from gpuface.store import layout
-from gpuface.store.summary import check_summary
+from gpuface.store.layout import check_output
 
 if TYPE_CHECKING:
+    from gpuface.batch.schedule import RunReport
     from gpuface.core.config import Config
 
 DECODERS = ("auto", "pyav", "decord", "nvdec")  # as in gpuface.video, which takes long to import
@@ -43,7 +42,7 @@ def run_batch(
     pose_model: ExtraColumns | None = None,
     timeout_s: float = TIMEOUT_S,
     progress: bool = False,
-) -> RunReport:
+) -> "RunReport":
     """Does the work of `gpuface.run`, which describes the arguments. Here `pose_model` is loaded already."""
     started = time.monotonic()
     decoder = _choice("decoder", decoder, DECODERS)
@@ -56,26 +55,36 @@ def run_batch(
     if pose_model and (join or epochs):
         raise GpufaceError("--pose-model reads whole files, so it goes with neither --join nor --epochs")
     folder = Path(os.path.realpath(output))
-    if folder.exists() and not folder.is_dir():
-        raise GpufaceError(f"the output {output} is a file, but must be a folder")
-    check_summary(folder)
+    check_output(folder)
 
     own_shard = Shard.parse(shard)
     given = [inputs] if isinstance(inputs, str | Path) else inputs
     all_clips = find_clips(given, folder, fps, join, has_epochs=epochs is not None)
     clips = list(filter(own_shard.holds, all_clips if epochs is None else with_epochs(all_clips, Path(epochs))))
-    reporter = Reporter(RunReport(len(clips)), progress)
     _allow_many_open_files()
-    with closing(_make_pool(workers, scheduler, timeout_s)) as pool, closing(reporter):
+    with closing(_make_pool(workers, scheduler, timeout_s)) as pool:
         if not folder.exists() and not activities:
-            pool.expect(len(clips))  # every clip is new, so workers can import torch while this process goes on
-        setup = _make_setup(config, activities, device, decoder, table_format, pose_model)
-        from gpuface.batch.schedule import run_clips
+            pool.expect(len(clips))  # every clip is new, so workers can import torch while this process imports these
+        from gpuface.activity.model import prepare
+        from gpuface.batch.claims import Claims
+        from gpuface.batch.schedule import Scheduler
+        from gpuface.core.config import load_config
+        from gpuface.core.model import model_hash
 
-        sources = [clip.as_source() for clip in clips]
-        run_clips(folder, sources, {clip.source for clip in all_clips}, setup, pool, reporter)
-    reporter.report.seconds = time.monotonic() - started
-    return reporter.report
+        config = load_config(config)
+        setup = Setup(
+            config=config,
+            model_hash=model_hash(config.model_path),
+            table=f".frames.{table_format}",
+            device=device,
+            decoder=decoder,
+            pose_model=pose_model,
+            activity_model=prepare(config.events) if activities else None,
+        )
+        claims = Claims(folder, setup, {clip.source for clip in all_clips})
+        report = Scheduler(pool, claims, progress).run([clip.identify() for clip in clips], setup)
+    report.seconds = time.monotonic() - started
+    return report
 
 
 def _choice(option: str, value: str, allowed: tuple[str, ...]) -> str:
@@ -104,27 +113,3 @@ def _make_pool(workers: int | None, scheduler: str | None, timeout_s: float) -> 
     from gpuface.batch.cluster import DaskPool
 
     return DaskPool(scheduler, timeout_s)
-
-
-def _make_setup(
-    config_source: "str | Path | Config",
-    activities: bool,
-    device: str,
-    decoder: str,
-    table_format: str,
-    pose_model: ExtraColumns | None,
-) -> Setup:
-    from gpuface.activity.model import prepare
-    from gpuface.core.config import load_config
-    from gpuface.core.model import model_hash
-
-    config = load_config(config_source)
-    recipe = Recipe(
-        config=config.model_dump(mode="json"),
-        named_settings=frozenset(config.events.model_fields_set),
-        model_hash=model_hash(config.model_path),
-        pose_model_hash=pose_model.hash if pose_model else None,
-        table=layout.table_suffix(table_format),
-        activity_model=prepare(config.events) if activities else None,
-    )
-    return Setup(config, recipe, device, decoder, pose_model)

@@ -1,4 +1,4 @@
-"""What goes into a run, and what passes between the run and its workers. Importing this is cheap."""
+"""What passes between a run and its workers: the setup, tasks, and messages back. Importing this is cheap."""
 
 import errno
 from collections.abc import Iterable, Iterator
@@ -8,66 +8,17 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from gpuface.core.errors import GpufaceError
 from gpuface.core.files import Checksum
-from gpuface.core.identity import Spans
+from gpuface.core.identity import Spans, VideoIdentity
 
 if TYPE_CHECKING:
     from gpuface.behaviour.verdicts import Correction
     from gpuface.core.columns import Columns
     from gpuface.core.config import Config
     from gpuface.core.event_settings import EventSettings
-    from gpuface.core.identity import VideoIdentity
+    from gpuface.store.clip import StoredClip
     from gpuface.store.clip_files import Draft
+    from gpuface.store.status import Status
     from gpuface.video import Video
-
-BYTES_PER_WORKER = 1 << 20  # of video, to be worth starting a worker before any clip's length is known
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """What all clips of a run are analysed with."""
-
-    config: dict[str, Any]  # as JSON holds it
-    named_settings: frozenset[str]  # the event settings that the config spells out
-    model_hash: str
-    pose_model_hash: str | None
-    table: str  # the frame table's suffix
-    activity_model: str | None = None  # identifies the model that embeds pictures, if the run looks for activities
-
-
-@dataclass(frozen=True)
-class Job:
-    """All that a worker needs to know of one clip."""
-
-    name: str
-    source: Path
-    fps: float | None
-    draft: "Draft"
-    settings: "EventSettings"
-    corrections: "list[Correction]"
-    segments: tuple[Path, ...] = ()
-    spans: Spans = None  # those asked for, together with those analysed before
-    earlier_table: Path | None = None  # the stored table, if it is of this video and by this method
-    earlier_embeddings: Path | None = None  # those stored for this video
-    earlier_info: dict[str, Any] = field(default_factory=dict)  # what was stored of the video and its survey
-
-
-@dataclass(frozen=True)
-class TableFacts:
-    frames: int
-    head_share: float
-    damage: str | None
-    info: dict[str, Any]  # of the video and its survey
-    content_id: str
-    arithmetic: str  # as the engine names it
-
-
-@dataclass(frozen=True)
-class Drafted:
-    """A clip's new files, whole but not yet in place."""
-
-    checksums: dict[str, Checksum]  # by suffix
-    rules: str  # that the findings were made by
-    table: TableFacts | None  # None if only the findings are new
 
 
 class ExtraColumns(Protocol):
@@ -81,30 +32,46 @@ class ExtraColumns(Protocol):
 
 @dataclass(frozen=True)
 class Setup:
-    """What all clips of a run have in common."""
+    """What all clips of a run are analysed with."""
 
     config: "Config"
-    recipe: "Recipe"
+    model_hash: str
+    table: str  # the frame table's suffix
     device: str
     decoder: str
-    pose_model: ExtraColumns | None
+    pose_model: ExtraColumns | None = None
+    activity_model: str | None = None  # the hash of the model that embeds pictures, if the run looks for activities
 
     @property
     def activities(self) -> bool:
-        return self.recipe.activity_model is not None
+        return self.activity_model is not None
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a worker needs to know of one clip."""
+
+    name: str
+    video: VideoIdentity
+    draft: "Draft"
+    settings: "EventSettings"
+    corrections: "list[Correction]"
+    spans: Spans  # those asked for, together with those analysed before
+    earlier: "StoredClip | None"  # this video's results, if this run would make their rows no differently
+    earlier_embeddings: Path | None  # those stored for this video and this driver
 
 
 @dataclass(frozen=True)
 class AnalyseClip:
     """Survey a clip. Then cut it into parts for up to `shares` workers if it is long, or else do all of it."""
 
-    job: "Job"
+    job: Job
     shares: int
 
 
 @dataclass(frozen=True)
 class AnalysePart:
-    job: "Job"
+    job: Job
     number: int
     plan: bytes = field(repr=False)  # pickled, so that the run can pass it on without importing torch
 
@@ -125,7 +92,7 @@ class PartRows:
 class Join:
     """Write a clip's table and findings from the rows of its parts."""
 
-    job: "Job"
+    job: Job
     parts: list[PartRows]
 
 
@@ -133,7 +100,7 @@ class Join:
 class FindEvents:
     """Write a clip's findings again from its stored table."""
 
-    job: "Job"
+    job: Job
 
 
 Task = AnalyseClip | AnalysePart | Join | FindEvents
@@ -151,8 +118,12 @@ class CutIntoParts:
 
 
 @dataclass(frozen=True)
-class Written:
-    drafted: "Drafted"
+class Drafted:
+    """A clip's new files, whole but not yet in place."""
+
+    checksums: dict[str, Checksum]  # by suffix
+    rules: str  # that the findings were made by
+    status: "Status | None" = None  # says what the new frame table was made from; None if only the findings are new
 
 
 @dataclass(frozen=True)
@@ -171,15 +142,8 @@ class Failed:
         return cls(text if isinstance(error, GpufaceError) else f"{type(error).__name__}: {text}")
 
 
-Result = CutIntoParts | PartRows | Written | Failed  # ends a task
+Result = CutIntoParts | PartRows | Drafted | Failed  # ends a task
 Message = Advanced | Result
-
-
-def useful_workers(source: "VideoIdentity") -> int:
-    """How many a clip will probably keep busy. One that started only after the survey would come seconds late."""
-    if source.stamp is None:
-        return 0
-    return max(source.size // BYTES_PER_WORKER, 1) if source.spans is None else 1
 
 
 class WorkerPool(Protocol):

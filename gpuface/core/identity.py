@@ -7,8 +7,7 @@ byte is read, shows that two files hold the same video.
 import hashlib
 import stat
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
@@ -64,59 +63,47 @@ class VideoIdentity:
     def restamped(self) -> "VideoIdentity":
         """Look at the path again."""
         try:
-            return replace(self, stamp=stamp_of(self.path, self.fps, self.segments))
-        except VideoError as error:
-            return replace(self, stamp=None, problem=str(error))
+            return replace(self, stamp=self._read_stamp())
+        except (VideoError, OSError) as error:
+            return replace(self, stamp=None, problem=getattr(error, "strerror", None) or str(error))
 
     @lru_cache(256)  # noqa: B019 (the stamp is part of the key, and these objects are small)
     def content_id(self) -> str:
-        """Read the video whole. One that cannot be read is like no other."""
+        """Read the video whole, once. One that cannot be read is like no other."""
         try:
-            return content_id_of(self.path, self.fps, self.segments)
-        except VideoError:
+            return self.read_content_id()
+        except (VideoError, OSError):
             return f"unreadable {self.path}"
 
-
-def stamp_of(source: str | Path, fps: float | None = None, segments: Sequence[str] = ()) -> Stamp:
-    """Stamp a video file, a folder of frames, or the named `segments` of a folder.
-
-    A rate that the user gave is part of the stamp, because corrections go by time. Raises VideoError.
-    """
-    path = Path(source)
-    with _as_video_error():
-        if path.is_dir() and fps and not segments:
-            return _stamp_of_frames(path, fps)
-        stamps = [_stamp_of_file(path / name) for name in segments or [""]]
-    if not (segments or fps):
-        return stamps[0]
-    crc = zlib.crc32(repr(([stamp.sample_id for stamp in stamps], float(fps or 0))).encode())
-    sizes, modified, _, changed, inodes = zip(*stamps, strict=True)
-    return Stamp(sum(sizes), max(modified), crc, max(changed), inodes[0])
-
-
-def content_id_of(source: str | Path, fps: float | None = None, segments: Sequence[str] = ()) -> str:
-    """Read the whole video, and give its sample id followed by a digest. Raises VideoError."""
-    path, digest = Path(source), hashlib.sha256()
-    sample_id = stamp_of(path, fps, segments).sample_id
-    with _as_video_error():
-        is_frames = path.is_dir() and not segments
-        for part in numbered_frames(path).values() if is_frames else [path / name for name in segments or [""]]:
-            with part.open("rb") as file:
+    def read_content_id(self) -> str:
+        """Give the sample id followed by a digest of every byte. Raises VideoError or OSError."""
+        sample_id, digest = self._read_stamp().sample_id, hashlib.sha256()
+        for path in numbered_frames(Path(self.path)).values() if self._is_frames() else self._files():
+            with path.open("rb") as file:
                 hashlib.file_digest(file, lambda: digest)
-    return f"{sample_id}-{digest.hexdigest()[:16]}"
+        return f"{sample_id}-{digest.hexdigest()[:16]}"
+
+    def _read_stamp(self) -> Stamp:
+        """A rate that the user gave is part of the stamp, because corrections go by time."""
+        if self.fps and self._is_frames():
+            return _stamp_of_frames(Path(self.path), self.fps)
+        stamps = list(map(_stamp_of_file, self._files()))
+        if not (self.segments or self.fps):
+            return stamps[0]
+        crc = zlib.crc32(repr(([stamp.sample_id for stamp in stamps], float(self.fps or 0))).encode())
+        sizes, modified, _, changed, inodes = zip(*stamps, strict=True)
+        return Stamp(sum(sizes), max(modified), crc, max(changed), inodes[0])
+
+    def _is_frames(self) -> bool:
+        return not self.segments and Path(self.path).is_dir()
+
+    def _files(self) -> list[Path]:
+        return [Path(self.path, name) for name in self.segments or [""]]
 
 
 def sample_id_in(content_id: str) -> str:
     """Releases before 0.3 used this part as the whole id."""
     return "-".join(content_id.split("-")[:2])
-
-
-@contextmanager
-def _as_video_error() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise VideoError(error.strerror) from None
 
 
 def _stamp_of_file(path: Path) -> Stamp:

@@ -38,11 +38,15 @@ def for_each(clips: Iterable[Any], doing: str, work: Callable[[Any], object]) ->
         try:
             work(clip)
         except GpufaceError as error:
-            log.error("failed: %s: %s", printable(clip.name), printable(str(error)))
+            log_failure(clip.name, error)
             return True
         return False
 
     return sum(on_all_cores(fails, clips, doing))
+
+
+def log_failure(name: str, reason: object) -> None:
+    log.error("failed: %s: %s", printable(name), printable(str(reason)))
 
 
 def progress(items: Iterable[Item], doing: str, total: int | None = None) -> Iterable[Item]:

@@ -1,7 +1,6 @@
 """What a user chose with `gpuface events`. It lies over the run's config, and outlasts later runs."""
 
 import json
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -38,18 +37,6 @@ class FolderChoices:
 
     given: dict[str, Values]  # by folder, such as "car7/"; "" is the result folder itself
     config: Values  # of the latest run
-
-    @classmethod
-    def read(cls, folder: Path, of_clips: Iterable[tuple[Choices, Values]]) -> "FolderChoices":
-        """Releases before 0.3 kept no record. There, the thresholds that all clips share stand for one."""
-        if (folder / layout.FOLDER_CHOICES).exists():
-            return cls(**json.loads((folder / layout.FOLDER_CHOICES).read_bytes()))
-        clips = iter(of_clips)
-        first, config = next(clips, (Choices(), {}))
-        shared = {name: value for name, value in first.given.items() if name not in CALIBRATION}
-        while shared and (other := next(clips, None)):
-            shared = {name: value for name, value in shared.items() if other[0].given.get(name) == value}
-        return cls({"": shared} if shared else {}, config)
 
     def write(self, folder: Path) -> None:
         with atomic_path(folder / layout.FOLDER_CHOICES) as temporary:

@@ -1,14 +1,17 @@
-"""One clip of a result folder. Its files are read, and their libraries imported, only when they are asked for."""
+"""One clip of a result folder. Its files are read, and Arrow is imported, only when they are asked for."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpuface.core.errors import ForeignFileError, GpufaceError, VideoError
+from gpuface.core.event_settings import EventSettings
 from gpuface.core.files import checksum, short_hash
-from gpuface.core.identity import sample_id_in
+from gpuface.core.identity import VideoIdentity, sample_id_in
 from gpuface.store import layout
+from gpuface.store.choices import CALIBRATION, Choices, FolderChoices, stored_choices
 from gpuface.store.clip_files import ClipFiles, names_in
 from gpuface.store.layout import Extra
 from gpuface.store.status import FAILED, UNFINISHED, Status, read_trip
@@ -17,8 +20,6 @@ if TYPE_CHECKING:
     from gpuface.behaviour.states import Event, States
     from gpuface.behaviour.verdicts import Correction
     from gpuface.core.columns import Columns
-    from gpuface.core.event_settings import EventSettings
-    from gpuface.store.choices import Choices, FolderChoices
     from gpuface.video import Video
 
 CHANGED = "this is not the video that was analysed: run it again"
@@ -34,7 +35,6 @@ class StoredClip:
         self.content_id = record.content_id or short_hash(files.name)
 
         self.has_results = record.table is not None  # a clip whose latest run failed may have those of an earlier one
-        self.has_states = layout.STATES in record.outputs  # release 0.1 stored none
         self.status = FAILED if record.status == UNFINISHED else record.status
         self.reason = record.reason
         if record.later_failure:
@@ -74,6 +74,10 @@ class StoredClip:
         path = self.path(layout.EMBEDDINGS)
         return path if layout.EMBEDDINGS in self.record.outputs and path.exists() else None
 
+    def is_of(self, video: VideoIdentity) -> bool:
+        """Whether it has results, and they are that video's."""
+        return self.has_results and self.record.is_of(video)
+
     def is_intact(self, suffix: str) -> bool:
         """Whether that file is there, and as it was written."""
         return self.path(suffix).exists() and checksum(self.path(suffix)) == self.record.outputs.get(suffix)
@@ -98,21 +102,20 @@ class StoredClip:
         return read(self.path(layout.EVENTS))
 
     def stored_states(self) -> "States | None":
+        """Release 0.1 stored none."""
         from gpuface.store.tables import read_states
 
         path = self.path(layout.STATES)
-        return read_states(path) if self.has_states and path.exists() else None
+        return read_states(path) if layout.STATES in self.record.outputs and path.exists() else None
 
     def measures(self) -> dict[str, Any]:
         """The flags, trip measures and calibration; empty if there are none."""
         return read_trip(self.path(layout.TRIP)).get("measures", {}) if self.has_results else {}
 
-    def choices(self) -> "Choices":
-        from gpuface.store.choices import stored_choices
-
+    def choices(self) -> Choices:
         return stored_choices(self.record, self.path(layout.TRIP))
 
-    def settings(self) -> "EventSettings":
+    def settings(self) -> EventSettings:
         """The settings that the events were found with."""
         return self.choices().settings(self.config)
 
@@ -181,8 +184,15 @@ def read_clips(folder: Path, names: Iterable[str]) -> Iterator[StoredClip]:
                 yield StoredClip(files, record)
 
 
-def folder_choices(folder: Path) -> "FolderChoices":
-    from gpuface.store.choices import FolderChoices
-
+def folder_choices(folder: Path) -> FolderChoices:
+    """Releases before 0.3 kept no record. There, the thresholds that all clips share stand for one."""
+    if (folder / layout.FOLDER_CHOICES).exists():
+        return FolderChoices(**json.loads((folder / layout.FOLDER_CHOICES).read_bytes()))
     analysed = (clip for clip in read_clips(folder, names_in(folder)) if clip.has_results)
-    return FolderChoices.read(folder, ((clip.choices(), clip.config) for clip in analysed))
+    if (first := next(analysed, None)) is None:
+        return FolderChoices({}, {})
+    shared = {name: value for name, value in first.choices().given.items() if name not in CALIBRATION}
+    while shared and (other := next(analysed, None)):
+        given = other.choices().given
+        shared = {name: value for name, value in shared.items() if given.get(name) == value}
+    return FolderChoices({"": shared} if shared else {}, first.config)

@@ -74,6 +74,9 @@ class ClipFiles:
     def is_set_aside(self) -> bool:
         return self.name.endswith("/")
 
+    def checksum(self, suffix: str) -> Checksum | None:
+        return checksum(self.path(suffix)) if self.path(suffix).exists() else None
+
     def status(self) -> Status | None:
         return read_status(self.path(layout.STATUS))
 

@@ -11,7 +11,7 @@ from gpuface.core.identity import sample_id_in
 from gpuface.store import layout
 from gpuface.store.clip import StoredClip, read_clips
 from gpuface.store.clip_files import ClipFiles, names_in
-from gpuface.store.layout import ClipIndex, as_number, backwards, loose, without_climb
+from gpuface.store.layout import ClipNames, as_number, backwards, loose, without_climb
 from gpuface.store.summary import Index
 
 LAST_LETTER = "\U0010ffff"
@@ -29,7 +29,7 @@ class ResultFolder:
         self.review_folder = self.path / layout.REVIEW_FOLDER
 
     def clip(self, name: str) -> StoredClip:
-        """Raises UnknownClipError or AmbiguousClipError."""
+        """The clip that a user means by this name. Raises GpufaceError if there is none, or more than one."""
         may_be_exact = as_number(name) != name and not {"", ".", ".."} & set(name.split("/"))
         with suppress(OSError, ValueError):  # no file can have that name
             if may_be_exact and not ClipFiles(self.path, name).is_in_other_results():
@@ -41,7 +41,8 @@ class ResultFolder:
             for key in ("name_backwards", "source_backwards"):
                 where = f"{key} = ?1 OR {key} BETWEEN ?1 || '/' AND ?1 || '/{LAST_LETTER}'"
                 names += self.index.names(where, ending)
-        return ClipIndex(read_clips(self.path, sorted(set(names)))).find(name)
+        candidates = {clip.name: clip for clip in read_clips(self.path, sorted(set(names)))}
+        return candidates[ClipNames({own: clip.record.source for own, clip in candidates.items()}).find(name)]
 
     def each(self, names: Sequence[str] = (), failed: bool = False) -> Iterator[StoredClip]:
         """Yield all clips folder by folder, or those named and those in the folders named, holding none of them.
@@ -79,10 +80,9 @@ class ResultFolder:
         """A video and its copies. An id from before 0.3 is a sample id, and counts where one video alone has it."""
         sample_id = sample_id_in(content_id)
         where = "content_id BETWEEN ? AND ? AND originality NOT NULL ORDER BY +position"
-        names = self.index.names(where, content_id, content_id) or self.index.names(where, sample_id, sample_id)
-        if not names and content_id == sample_id:
-            names = self.index.names(where, f"{sample_id}-", f"{sample_id}-{LAST_LETTER}")
-        clips = list(read_clips(self.path, names))
+        clips = self.index.clips(where, content_id, content_id) or self.index.clips(where, sample_id, sample_id)
+        if not clips and content_id == sample_id:
+            clips = self.index.clips(where, f"{sample_id}-", f"{sample_id}-{LAST_LETTER}")
         is_one_video = len({clip.content_id for clip in clips}) == 1
         return clips if is_one_video and sample_id_in(clips[0].content_id) == sample_id else []
 

@@ -1,18 +1,18 @@
-"""Finding clips by the names that people give them.
+"""Names in a result folder: those of its files, and those that people type for its clips.
 
-The names of a result folder's files. A clip's files are its name followed by a suffix.
+A clip's files are its name followed by a suffix.
 """
 
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Mapping
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from posixpath import basename, splitext
-from typing import Generic, Protocol, TypeVar
 
-from gpuface.core.errors import GpufaceError
+from gpuface.core.errors import ForeignFileError, GpufaceError
 from gpuface.core.release import PROVENANCE_SUFFIX
 
 STATUS = ".status.json"
@@ -25,6 +25,7 @@ EMBEDDINGS = ".embeddings.parquet"
 CORRECTIONS = ".corrections.csv"
 
 SUMMARY = "summary.csv"
+SUMMARY_OPENING = ("clip", "status", "reason", "frames", "head_share")  # its first columns, in every release
 DISAGREEMENTS = "disagreements.csv"
 REVIEW_FOLDER = "review"
 SET_ASIDE_FOLDER = "set-aside"
@@ -48,64 +49,57 @@ DECISIONS = {EVENTS, STATES}
 SHOWING_DECISIONS = (Extra.ELAN, Extra.STATES, Extra.ANONYMOUS_OVERLAY)
 
 
-def table_suffix(table_format: str) -> str:
-    return f".frames.{table_format}"
-
-
 def table_files(suffix: str) -> tuple[str, ...]:
     """The suffixes of the files that make up a frame table."""
     return (suffix, suffix + PROVENANCE_SUFFIX) if suffix.endswith(".csv") else (suffix,)
+
+
+def check_output(folder: Path) -> None:
+    """Refuse a file, and a folder whose summary.csv is someone else's."""
+    if folder.exists() and not folder.is_dir():
+        raise GpufaceError(f"the output {folder} is a file, but must be a folder")
+    with suppress(FileNotFoundError), (folder / SUMMARY).open("rb") as file:
+        opening = file.read(1 << 16).decode(errors="replace").lower()
+        if not all(name in opening for name in SUMMARY_OPENING):
+            raise ForeignFileError(folder / SUMMARY)
 
 
 class UnknownClipError(GpufaceError):
     pass
 
 
-class AmbiguousClipError(GpufaceError):
-    pass
+class ClipNames:
+    """Finds a clip by its name or its video's path, in any letter case, and without leading folders if one fits."""
 
-
-class Named(Protocol):
-    @property
-    def name(self) -> str: ...
-    @property
-    def source(self) -> str | Path: ...
-
-
-AnyClip = TypeVar("AnyClip", bound=Named)
-
-
-class ClipIndex(Generic[AnyClip]):
-    """A clip's name or its video's path, in any letter case. Leading folders may be left out where one clip fits."""
-
-    def __init__(self, clips: Iterable[AnyClip]) -> None:
-        self._clips: dict[tuple[str, str | None], list[AnyClip]] = defaultdict(list)  # by kind of match and spelling
-        for clip in clips:
-            name = loose(clip.name) or clip.name
-            keys = {("exact", clip.name), ("full", name), ("number", as_number(name))}
-            keys |= {("short", ending) for ending in _endings(name) + _endings(splitext(name)[0])}
-            keys |= {("source", ending) for ending in _endings(loose(str(clip.source)))}
+    def __init__(self, sources: Mapping[str, str]) -> None:
+        """`sources` has each clip's video, by the clip's name."""
+        self._names: dict[tuple[str, str | None], list[str]] = defaultdict(list)  # by kind of match and spelling
+        for name, source in sources.items():
+            full = loose(name) or name
+            keys = {("exact", name), ("full", full), ("number", as_number(full))}
+            keys |= {("short", ending) for ending in _endings(full) + _endings(splitext(full)[0])}
+            keys |= {("source", ending) for ending in _endings(loose(source))}
             for key in keys:
-                self._clips[key].append(clip)
+                self._names[key].append(name)
 
-    def find(self, name: str) -> AnyClip:
+    def find(self, name: str) -> str:
+        """Give the full name of the one clip that is meant."""
         typed = loose(name)
         keys = [("exact", name), ("full", typed), ("short", typed), ("source", without_climb(typed))]
         # A spreadsheet saves 3.10 as 3.1, and 007 as 7.
-        if set(map(id, self._clips["number", name.strip()])) - set(map(id, self._clips["short", typed])):
+        if set(self._names["number", name.strip()]) - set(self._names["short", typed]):
             keys.insert(0, ("number", typed))
-        clips = next(filter(None, map(self._clips.get, keys)), None)
-        if not clips:
+        found = next(filter(None, map(self._names.get, keys)), None)
+        if not found:
             raise UnknownClipError(f"no analysed clip is named {name[:200]!r}")
-        if len(clips) > 1:
+        if len(found) > 1:
             advice = "give its name in full, with its extension or a leading ./"
-            raise AmbiguousClipError(
-                f"{name!r} is ambiguous: it may be {clips[0].name!r} or {clips[1].name!r}; {advice}"
-            )
-        return clips[0]
+            raise GpufaceError(f"{name!r} is ambiguous: it may be {found[0]!r} or {found[1]!r}; {advice}")
+        return found[0]
 
 
 def loose(name: str) -> str:
+    """The same for every way of typing a name."""
     name = unicodedata.normalize("NFKC", name.encode(errors="backslashreplace").decode()).strip().casefold()
     return name.replace("\\", "/").removeprefix("./").removesuffix("/")
 

@@ -13,22 +13,18 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from gpuface.core.errors import ForeignFileError
 from gpuface.core.files import Checksum, atomic_path, checksum, keep_if_edited, short_hash
 from gpuface.core.progress import on_all_cores
 from gpuface.sheets.sheet import protect_text
 from gpuface.store import layout
+from gpuface.store.choices import CALIBRATION, FolderChoices, checked
 from gpuface.store.clip import StoredClip, folder_choices, read_clips
 from gpuface.store.clip_files import locked, names_in
 from gpuface.store.layout import as_number, backwards, loose
 from gpuface.store.status import row_settings
 
-if TYPE_CHECKING:
-    from gpuface.store.choices import FolderChoices
-
-FIRST_COLUMNS = ("clip", "status", "reason", "frames", "head_share")
 LAST_COLUMNS = ("copy_of", "made_with", "source")
 MIN_INDEXED_CLIPS = 200  # a smaller folder is read whole in a few hundredths of a second
 MAX_UPDATED_SHARE = 0.1  # of the clips. A command that touches more reads them all, and so sees changes made by hand
@@ -75,12 +71,15 @@ class Index:
         query = f"SELECT name FROM clips WHERE {where} LIMIT {limit}"
         return [os.fsdecode(name) for (name,) in self._query(query, *values)]
 
+    def clips(self, where: str, *values: object, limit: int = -1) -> list[StoredClip]:
+        return list(read_clips(self._folder, self.names(where, *values, limit=limit)))
+
     def count(self) -> int:
         """The number of clips that have results."""
         return next(self._query("SELECT count(originality) FROM clips"))[0]
 
     def flags_and_original(self, clip: StoredClip) -> tuple[str, str]:
-        entry, _ = _entry(clip, self._choices)
+        entry, _ = _index_row(clip, self._choices)
         query = "SELECT cells FROM clips WHERE content_id = ? AND originality < ? ORDER BY originality LIMIT 1"
         (original,) = next(self._query(query, entry.content_id, entry.originality), [None])
         _, flags, _, (copy_of, *_) = self._cells(entry.cells, entry.settings, original)
@@ -92,7 +91,7 @@ class Index:
             (SELECT measure_names AS hash, min(position) AS first FROM clips GROUP BY 1) USING (hash) ORDER BY first"""
         own_names = {key: json.loads(names) for key, names in self._query(query)}
         names = list(dict.fromkeys(name for own in own_names.values() for name in own))  # clips may differ in zones
-        yield (*FIRST_COLUMNS, "flags", *names, *LAST_COLUMNS)
+        yield (*layout.SUMMARY_OPENING, "flags", *names, *LAST_COLUMNS)
 
         query = """SELECT cells, settings, measure_names, (SELECT cells FROM clips AS other
             WHERE other.content_id = clips.content_id AND other.originality < clips.originality
@@ -116,7 +115,7 @@ class Index:
         # Under the lock, the last shard to write has seen every other shard's clips.
         with locked(self._folder, layout.SUMMARY, wait=True):
             while True:
-                check_summary(self._folder)
+                layout.check_output(self._folder)
                 earlier = _versions(self._folder)
                 is_alone = self._db and self._summary_stamp() == self._summary_at_start
                 if touched is not None and is_alone and len(touched) <= MAX_UPDATED_SHARE * self.count():
@@ -132,7 +131,7 @@ class Index:
                 self._keep()
 
     @cached_property
-    def _choices(self) -> "FolderChoices":
+    def _choices(self) -> FolderChoices:
         return folder_choices(self._folder)
 
     @cached_property
@@ -178,7 +177,7 @@ class Index:
         choices = self._choices
 
         def read(name: str) -> list[tuple[IndexRow, str]]:
-            return [_entry(clip, choices) for clip in read_clips(self._folder, [name])]
+            return [_index_row(clip, choices) for clip in read_clips(self._folder, [name])]
 
         for entries in on_all_cores(read, names, per_task=250):
             for entry, measure_names in entries:
@@ -213,7 +212,7 @@ def _connect(path: Path, options: str) -> sqlite3.Connection:
     return sqlite3.connect(f"{path.absolute().as_uri()}?{options}", uri=True, check_same_thread=False)
 
 
-def _entry(clip: StoredClip, choices: "FolderChoices") -> tuple[IndexRow, str]:
+def _index_row(clip: StoredClip, choices: FolderChoices) -> tuple[IndexRow, str]:
     """A clip's row in the index, and the names of its measures as JSON."""
     record, measures = clip.record, clip.measures()
     flags = {
@@ -269,25 +268,14 @@ def _entry(clip: StoredClip, choices: "FolderChoices") -> tuple[IndexRow, str]:
 @lru_cache(256)
 def _hashes(values: str) -> tuple[str, str]:
     """Hash event settings, given as JSON, with and without their calibration. Where a model lies does not count."""
-    from gpuface.store.choices import CALIBRATION, checked
-
     settings = checked(json.loads(values))
-    ignored = {"activity_model"}
-    return short_hash(settings.model_dump_json(exclude=ignored)), short_hash(
-        settings.model_dump_json(exclude=ignored | CALIBRATION)
-    )
+    whole = settings.model_dump_json(exclude={"activity_model"})
+    thresholds = settings.model_dump_json(exclude={"activity_model", *CALIBRATION})
+    return short_hash(whole), short_hash(thresholds)
 
 
 def _number(cell: str) -> float | None:
     return (int(cell) if cell.lstrip("-").isdecimal() else float(cell)) if cell else None
-
-
-def check_summary(folder: Path) -> None:
-    """Refuse a folder whose summary.csv is someone else's."""
-    with suppress(FileNotFoundError), (folder / layout.SUMMARY).open("rb") as file:
-        opening = file.read(1 << 16).decode(errors="replace").lower()
-        if not all(name in opening for name in FIRST_COLUMNS):
-            raise ForeignFileError(folder / layout.SUMMARY)
 
 
 def write_folder_sheet(folder: Path, name: str, write: Callable[[Path], None]) -> Checksum:

@@ -2,6 +2,7 @@
 
 Results belong to the bytes that were decoded. Those that are in another video's way, or whose own video has moved, are
 set aside whole. A video takes back what was set aside for it. Nothing else is ever moved or removed.
+An entry is a name that has a status file, with or without results.
 """
 
 import itertools
@@ -35,13 +36,13 @@ CLUES: dict[str, Callable[[VideoIdentity], Sequence[object]]] = {
 log = logging.getLogger(__name__)
 
 
-class Catalogue:
-    """The videos that a result folder holds. `all_paths` are those of the run's videos, other shards' included."""
+class Matcher:
+    """Matches a run's videos, whose paths are `all_paths`, with the entries of its result folder."""
 
     def __init__(self, folder: Path, all_paths: Container[str]) -> None:
         self._folder, self._all_paths = folder, all_paths
-        self.index = Index(folder, to_update=True)
-        self.index.count()  # which builds it, so that a folder that cannot be read stops the run here
+        self._index = Index(folder, to_update=True)
+        self._index.count()  # which builds it, so that a folder that cannot be read stops the run here
         self.touched: set[str] = set()  # the names whose rows in the summary may have changed
         self.moved = 0
         self.set_aside_from: dict[str, list[str]] = defaultdict(list)  # by their video's path
@@ -53,8 +54,8 @@ class Catalogue:
 
     def at_path(self, video: VideoIdentity) -> list[StoredClip]:
         """The entries for this path. Those that a user has copied into a folder of their own are passed over."""
-        names = self.index.names("source = ?", os.fsencode(video.path))
-        clips = [clip for clip in read_clips(self._folder, names) if clip.record.source == video.path]
+        listed = self._index.clips("source = ?", os.fsencode(video.path))
+        clips = [clip for clip in listed if clip.record.source == video.path]
         own = [clip for clip in clips if any(f"/{full}".endswith(f"/{clip.files.name}") for full in video.names)]
         return sorted(own or clips[:1], key=lambda clip: clip.files.name not in video.names)
 
@@ -75,15 +76,15 @@ class Catalogue:
     def copies(self, video: VideoIdentity) -> list[StoredClip]:
         """A few clips with results of this video. It is read whole only if some clip has the same samples."""
         assert video.stamp
-        if not self.index.names(f"{SAME_SAMPLES} AND originality NOT NULL", video.stamp.sample_id, limit=1):
+        if not self._index.names(f"{SAME_SAMPLES} AND originality NOT NULL", video.stamp.sample_id, limit=1):
             return []
         where = "content_id IN (?, ?) AND originality NOT NULL"
-        names = self.index.names(where, video.stamp.sample_id, video.content_id(), limit=MAX_COPIES_ASKED)
-        return [clip for clip in read_clips(self._folder, names) if clip.has_results and clip.record.is_of(video)]
+        clips = self._index.clips(where, video.stamp.sample_id, video.content_id(), limit=MAX_COPIES_ASKED)
+        return [clip for clip in clips if clip.is_of(video)]
 
     def set_aside_for(self, video: VideoIdentity) -> list[StoredClip]:
         names = names_set_aside(self._folder, video.stamp.sample_id) if video.stamp else []
-        return [clip for clip in read_clips(self._folder, names) if clip.has_results and clip.record.is_of(video)]
+        return [clip for clip in read_clips(self._folder, names) if clip.is_of(video)]
 
     def follow(self, groups: Iterable[Sequence[VideoIdentity]]) -> set[str]:
         """Bring each video's results to its name. A group's videos share their samples. Return the paths affected.
@@ -94,17 +95,20 @@ class Catalogue:
         paired = {clip.files.name for _, clip in pairs}
         arrivals = []
         for video, clip in pairs:
-            aside = self._stay_or_leave(clip, video)
+            aside = self._set_aside_if_misnamed(clip, video)
             others = [other for other in self.at_path(video) if other.files.name not in paired]
             displaced = [name for other in others for name in self._clear_away(other, video)]
             if aside:
                 arrivals.append((aside, video, displaced))
         for aside, video, displaced in arrivals:
-            self._arrive(aside, video, displaced)
+            self._move_to_own_name(aside, video, displaced)
         return {video.path for video, _ in pairs}
 
-    def _stay_or_leave(self, listed: StoredClip, video: VideoIdentity) -> ClipFiles | None:
-        """Return where the results were set aside, if they need another name."""
+    def write_summary(self) -> None:
+        self._index.write_summary(self.touched)
+
+    def _set_aside_if_misnamed(self, listed: StoredClip, video: VideoIdentity) -> ClipFiles | None:
+        """Return where the results went if they need another name. If not, only record the video's new place."""
         aside = None
         with _left_if_it_fails(listed.name), listed.held() as clip:
             files, status = clip.files, clip.record
@@ -121,7 +125,7 @@ class Catalogue:
             self._note_change(files)
         return aside
 
-    def _arrive(self, aside: ClipFiles, video: VideoIdentity, displaced: list[str]) -> None:
+    def _move_to_own_name(self, aside: ClipFiles, video: VideoIdentity, displaced: list[str]) -> None:
         with _left_if_it_fails(aside.name), aside.held() as status, (files := self.files_for(video)).held() as there:
             if status and status.is_of(video, has_same_name=True) and not (there and there.table):
                 set_aside = status.set_aside + displaced
@@ -133,7 +137,7 @@ class Catalogue:
         """Give each video at most one entry, by the surest clue first. The videos share their samples."""
         unpaired, taken = [], set()
         for video in videos:
-            own = next((clip for clip in self.at_path(video) if clip.has_results and clip.record.is_of(video)), None)
+            own = next((clip for clip in self.at_path(video) if clip.is_of(video)), None)
             if own:
                 taken.add(own.files.name)
                 yield video, own
@@ -141,7 +145,7 @@ class Catalogue:
                 unpaired.append(video)
         if not (unpaired and (stamp := unpaired[0].stamp)):
             return
-        names = self.index.names(SAME_SAMPLES, stamp.sample_id) + names_set_aside(self._folder, stamp.sample_id)
+        names = self._index.names(SAME_SAMPLES, stamp.sample_id) + names_set_aside(self._folder, stamp.sample_id)
         by_clue: dict[tuple[bool, str, object], deque[StoredClip]] = defaultdict(deque)
         for clip in read_clips(self._folder, (name for name in names if name not in taken)):
             for clue, value in self._clues(clip).items():
@@ -152,13 +156,13 @@ class Catalogue:
             waiting, unpaired = unpaired, []
             for video in waiting:
                 queues = (by_clue[has_results, clue, value] for value in CLUES[clue](video))
-                if found := next(filter(None, (self._take(video, queue, taken) for queue in queues)), None):
+                if found := next(filter(None, (self._take_first_match(video, queue, taken) for queue in queues)), None):
                     yield video, found
                 else:
                     unpaired.append(video)
 
     def _clues(self, clip: StoredClip) -> dict[str, object]:
-        """How a video may show that it is this entry's in a new place, and no copy beside it."""
+        """The `CLUES` by which a video may take this entry over. One whose own video is in the run has none."""
         status = clip.record
         if not status.stamp:
             return {}
@@ -169,7 +173,7 @@ class Catalogue:
             return {"name": clip.files.name, "file": os.path.realpath(status.source)}
         return {}
 
-    def _take(self, video: VideoIdentity, queue: deque[StoredClip], taken: set[str]) -> StoredClip | None:
+    def _take_first_match(self, video: VideoIdentity, queue: deque[StoredClip], taken: set[str]) -> StoredClip | None:
         while queue and queue[0].files.name in taken:
             queue.popleft()
         for clip in queue:
@@ -196,7 +200,7 @@ class Catalogue:
     def _note_change(self, files: ClipFiles) -> None:
         if not files.is_set_aside:
             self.touched.add(files.name)
-            self.index.update([files.name])
+            self._index.update([files.name])
 
 
 @contextmanager
