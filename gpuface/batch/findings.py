@@ -19,6 +19,7 @@ from gpuface.core.event_settings import EventSettings
 from gpuface.core.release import FORMAT_VERSION
 from gpuface.store import layout
 from gpuface.store.clip import StoredClip
+from gpuface.store.clip_files import Draft
 from gpuface.store.status import DONE, PARTIAL, Status
 from gpuface.store.tables import read_provenance, read_signals, rounded, write_chunks, write_findings, write_table
 
@@ -105,11 +106,18 @@ def draft_results(
     return Drafted(job.draft.checksums(written), RULES, status)
 
 
+def draft_findings(
+    draft: Draft, clip: StoredClip, settings: EventSettings, corrections: Sequence[Correction]
+) -> Findings:
+    """Write new findings into a draft, from the clip's stored table."""
+    findings = find_in(clip.signals(), settings, corrections, clip.info)
+    write_findings(draft, findings, settings)
+    return findings
+
+
 def draft_findings_again(job: Job) -> Drafted:
-    """Write new findings into a clip's draft, from its stored table."""
     assert job.earlier
-    findings = find_in(job.earlier.signals(), job.settings, job.corrections, job.earlier.info)
-    write_findings(job.draft, findings, job.settings)
+    draft_findings(job.draft, job.earlier, job.settings, job.corrections)
     return Drafted(job.draft.checksums(layout.FINDINGS), RULES)
 
 

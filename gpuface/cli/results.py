@@ -55,7 +55,7 @@ def events_command(
     ] = None,
 ) -> None:
     """Find events and measures again from the stored frame tables. Only the settings that you name change."""
-    from gpuface.batch.redo import Changes, redo_events
+    from gpuface.batch.events import Changes, update_events
     from gpuface.store.tables import do_without_pandas
 
     do_without_pandas()
@@ -72,21 +72,21 @@ def events_command(
     given = _named_in(config) if config else {}
     by_hand = {"forward": forward, "forward_gaze": forward_gaze, "open_gap": open_gap}
     given |= {name: value for name, value in by_hand.items() if value is not None}
-    redone = redo_events(folder, Changes(given, reset, pool, level, take_back), corrections or (), clip or (), output)
+    report = update_events(folder, Changes(given, reset, pool, level, take_back), corrections or (), clip or (), output)
 
-    line = f"Events written for {redone.clips - redone.failed:,} of {redone.clips:,} clips"
+    line = f"Events written for {report.clips - report.failed:,} of {report.clips:,} clips"
     if corrections:
-        line += f"; corrections merged: {redone.merged:,}"
-    if redone.left_out:
-        line += f", left out: {redone.left_out:,}"
-    if redone.disagreements:
-        line += f"; disagreements: {redone.disagreements:,} (see {redone.results.disagreements_path})"
+        line += f"; corrections merged: {report.merged:,}"
+    if report.left_out:
+        line += f", left out: {report.left_out:,}"
+    if report.disagreements:
+        line += f"; disagreements: {report.disagreements:,} (see {report.results.disagreements_path})"
     print(line)
-    if redone.results.review_folder.exists():
+    if report.results.review_folder.exists():
         from gpuface.review.site import refresh_review
 
-        refresh_review(redone.results.path, redone.names)
-    raise typer.Exit(1 if redone.failed or redone.left_out else 0)
+        refresh_review(report.results.path, report.names)
+    raise typer.Exit(1 if report.failed or report.left_out else 0)
 
 
 def _named_in(config: str) -> dict[str, Any]:
@@ -138,7 +138,7 @@ def overlay_command(
     def draw(stored: StoredClip) -> None:
         print(printable(str(ensure_overlay(stored, anonymous))))
 
-    failed = for_each(ResultFolder(folder).analysed(clip or ()), "overlays", draw)
+    failed = for_each(list(ResultFolder(folder).each(clip or ())), "overlays", draw)
     raise typer.Exit(1 if failed else 0)
 
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpuface.core.errors import GpufaceError
-from gpuface.core.release import DEMO_CLIP
+from gpuface import GpufaceError, run
+from gpuface.core.release import DEMO_CLIP, MODEL
 
 if TYPE_CHECKING:
     from gpuface.store.clip import StoredClip
@@ -55,7 +55,6 @@ def run_command(
     ] = 600,
 ) -> None:
     """Analyse clips: a frame table and events for each, and summary.csv. Run it again to resume."""
-    from gpuface import run
     from gpuface.batch.inputs import Shard
     from gpuface.store import layout
 
@@ -105,10 +104,8 @@ def demo_command(
     ] = DEMO_FOLDER,
 ) -> None:
     """Analyse the bundled clip, and write its overlay and review page."""
-    from gpuface.batch.run import run_batch
-
     print("Analysing the bundled clip. A first run takes longer, as it compiles.", flush=True)
-    report = run_batch(DEMO_CLIP, output, workers=1)
+    report = run(DEMO_CLIP, output, workers=1)
     if report.exit_status:
         raise GpufaceError(f"the demo failed: {report.stopped or next(iter(report.failures.values()))}")
 
@@ -116,7 +113,7 @@ def demo_command(
     from gpuface.review.site import write_review
     from gpuface.store.folder import ResultFolder
 
-    clip = next(clip for clip in ResultFolder(output).analysed() if clip.source.resolve() == DEMO_CLIP.resolve())
+    clip = next(clip for clip in ResultFolder(output).each() if clip.source.resolve() == DEMO_CLIP.resolve())
     overlay = ensure_overlay(clip)
     page, _ = write_review(output)
     _print_findings(clip)
@@ -217,7 +214,6 @@ def train_command(
     ] = False,
 ) -> None:
     """Build a model from labelled faces. Run it again to resume."""
-    from gpuface.core.release import MODEL
     from gpuface.training.build import train
 
     if not all(abs(degrees) <= 90 for degrees in gaze_bias):

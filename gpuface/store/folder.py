@@ -63,9 +63,6 @@ class ResultFolder:
         """Failed ones too."""
         return list(self.each(failed=True))
 
-    def analysed(self, names: Sequence[str] = ()) -> list[StoredClip]:
-        return list(self.each(names))
-
     @property
     def count(self) -> int:
         """The number of clips that have results."""

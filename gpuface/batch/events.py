@@ -1,33 +1,33 @@
 """`gpuface events`: events and measures again from stored frame tables, with clips calibrated alone or in pools."""
 
-import itertools
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby, permutations
 from pathlib import Path
 
-from gpuface.batch.findings import find_in
+from gpuface.batch.findings import draft_findings
 from gpuface.batch.merging import Incoming, disagreement_count, disagreement_rows, read_incoming
 from gpuface.behaviour.findings import RULES, Findings
 from gpuface.behaviour.fitting import CALIBRATED_SETTINGS, Evidence, clip_evidence, pool
 from gpuface.behaviour.verdicts import Correction
 from gpuface.core.errors import GpufaceError, printable
 from gpuface.core.event_settings import EventSettings
-from gpuface.core.files import checksum, link_or_copy
-from gpuface.core.progress import on_all_cores
+from gpuface.core.files import link_or_copy
+from gpuface.core.progress import log_failure, on_all_cores
 from gpuface.sheets.sheet import read_sheet, write_rows
 from gpuface.store import layout
 from gpuface.store.choices import Choices, Values, checked
 from gpuface.store.clip import StoredClip, folder_choices, read_clips
-from gpuface.store.clip_files import ClipFiles, Draft, names_in
+from gpuface.store.clip_files import ClipFiles, names_in
 from gpuface.store.corrections import combined, write_corrections
 from gpuface.store.folder import ResultFolder
-from gpuface.store.status import Status
+from gpuface.store.status import UNFINISHED, Status
 from gpuface.store.summary import Index, is_as_written, write_folder_sheet
-from gpuface.store.tables import read_signals, write_findings
+from gpuface.store.tables import read_signals
 
 log = logging.getLogger(__name__)
 
@@ -51,9 +51,9 @@ class Changes:
 
 
 @dataclass(frozen=True)
-class Redone:
+class EventsReport:
     results: ResultFolder  # the one that was written to
-    names: list[str] | None  # of the clips that were redone; None for all
+    names: list[str] | None  # of the clips that were updated; None for all
     clips: int
     failed: int
     merged: int
@@ -61,17 +61,21 @@ class Redone:
     disagreements: int
 
 
-def redo_events(
+def update_events(
     folder: Path,
     changes: Changes,
     corrections: Sequence[Path] = (),
     names: Sequence[str] = (),
     output: Path | None = None,
-) -> Redone:
+) -> EventsReport:
     """With an `output`, `folder` is only read, and `output` becomes a result folder of its own."""
     checked(changes.given)
     results = ResultFolder(folder, to_update=True)
-    output = _checked_output(folder, output)
+    if output and output.resolve() == folder.resolve():
+        output = None
+    if output and any(one.resolve().is_relative_to(other.resolve()) for one, other in permutations((folder, output))):
+        raise GpufaceError(f"{output} and {folder} lie inside each other: choose another -o")
+    layout.check_output(output or folder)
     first = next(results.each(names))
     incoming = read_incoming(corrections, results)
     taken_back = _set_aside_corrections(results, names) if changes.take_back else {}
@@ -92,7 +96,7 @@ def redo_events(
     _record_for_folders(results, changes, names, output, first.config)
     reporting = {clip.content_id: clip.name for clip in reversed(corrected)}  # one clip speaks for a video's copies
 
-    def redo(clip: StoredClip) -> int:
+    def update(clip: StoredClip) -> int:
         """Return the number of corrections that were merged."""
         choices = clip.choices() if clip.files.name in copies else changes.applied_to(clip)
         choices = replace(choices, pooled=pooled.get(clip.files.name, choices.pooled))
@@ -101,24 +105,24 @@ def redo_events(
         record = replace(clip.record, set_aside=[]) if clip.content_id in taken_back or output else clip.record
         rows = combined(merge.corrections, returned)
         if output is None:
-            findings = _rewrite(clip, record, choices, rows, has_new_rows=bool(merge.added or returned))
+            findings = _write(clip, clip.files, record, choices, rows, has_new_rows=bool(merge.added or returned))
         else:
-            findings = _write_elsewhere(clip, record, ClipFiles(output, clip.files.name), choices, rows)
+            findings = _write_elsewhere(clip, ClipFiles(output, clip.files.name), record, choices, rows)
         return merge.report(findings.unmatched) if reporting.get(clip.content_id) == clip.name else 0
 
-    def redo_or_fail(listed: StoredClip) -> int | None:
+    def update_or_fail(listed: StoredClip) -> int | None:
         try:
             with listed.held() if output is None else nullcontext(listed) as clip:
-                return redo(clip)
+                return update(clip)
         except GpufaceError as error:
-            log.error("failed: %s: %s", printable(listed.name), printable(str(error)))
+            log_failure(listed.name, error)
             return None
 
-    outcomes = list(on_all_cores(redo_or_fail, clips(() if output else sorted(copies)), "events"))
+    outcomes = list(on_all_cores(update_or_fail, clips(() if output else sorted(copies)), "events"))
     touched = None if named is None or output else [*named, *copies]
     (Index(output) if output else results.index).write_summary(touched)
     written = ResultFolder(output or folder)
-    return Redone(
+    return EventsReport(
         results=written,
         names=touched,
         clips=len(outcomes),
@@ -127,17 +131,6 @@ def redo_events(
         left_out=incoming.left_out,
         disagreements=_write_disagreements(written, touched, after_merge=bool(corrections)),
     )
-
-
-def _checked_output(folder: Path, output: Path | None) -> Path | None:
-    """Return None for the folder itself."""
-    if output is None or output.resolve() == folder.resolve():
-        layout.check_output(folder)
-        return None
-    if output.resolve().is_relative_to(folder.resolve()) or folder.resolve().is_relative_to(output.resolve()):
-        raise GpufaceError(f"{output} and {folder} lie inside each other: choose another -o")
-    layout.check_output(output)
-    return output
 
 
 def _set_aside_corrections(results: ResultFolder, names: Sequence[str]) -> dict[str, list[Correction]]:
@@ -200,11 +193,10 @@ def _pooled_calibrations(
             return clip.files.name, clip_evidence(read_signals(clip.table), settings, rows, clip.info), settings
         return None
 
-    pool_of = partial(_pool_of, level=changes.pool_level)
-    names = _in_pools([clip.files.name for clip in clips], pool_of)
-    found = filter(None, on_all_cores(evidence_of, read_clips(folder, names), "pooling"))
+    pool_of = _pools([clip.files.name for clip in clips], changes.pool_level)
+    found = filter(None, on_all_cores(evidence_of, read_clips(folder, pool_of), "pooling"))
     calibrations: dict[str, Values] = {}
-    for pool_name, group in itertools.groupby(found, lambda one: pool_of(one[0])):
+    for pool_name, group in groupby(found, lambda one: pool_of[one[0]]):
         members, evidence, settings = zip(*group, strict=True)
         pooled = pool(dict(zip(members, evidence, strict=True)), _in_common(settings))
         for name, reason in pooled.left_out.items():
@@ -213,22 +205,18 @@ def _pooled_calibrations(
     return calibrations
 
 
-def _pool_of(name: str, level: int | None) -> str:
-    return "/".join(name.split("/")[:-1][:level])
-
-
-def _in_pools(names: list[str], pool_of: Callable[[str], str]) -> list[str]:
-    """Order the names pool by pool, without those that are alone in theirs."""
+def _pools(names: list[str], level: int | None) -> dict[str, str]:
+    """The pool of each clip that is not alone in its own, pool by pool."""
     pools = defaultdict(list)
     for name in names:
-        pools[pool_of(name)].append(name)
+        pools["/".join(name.split("/")[:-1][:level])].append(name)
     if len(pools) == len(names) > 1:
         advice = "--pool 1 takes each top folder as one vehicle and driver, and --pool 0 all clips"
         raise GpufaceError(f"nothing to pool: each clip, such as {names[0]!r}, is alone in its folder. {advice}")
     for members in pools.values():
         if len(members) == 1:
             log.warning("%s is alone in its folder, and is not pooled", printable(members[0]))
-    return [name for members in pools.values() if len(members) > 1 for name in members]
+    return {name: folder for folder, members in pools.items() if len(members) > 1 for name in members}
 
 
 def _in_common(settings: Sequence[EventSettings]) -> EventSettings:
@@ -240,56 +228,45 @@ def _in_common(settings: Sequence[EventSettings]) -> EventSettings:
 # Writing.
 
 
-def _rewrite(
-    clip: StoredClip, record: Status, choices: Choices, corrections: list[Correction], has_new_rows: bool
-) -> Findings:
-    draft = clip.files.new_draft()
-    findings = _draft_findings(draft, clip, choices, corrections)
-    if has_new_rows:
-        write_corrections(draft.path(layout.CORRECTIONS), corrections)
-    _commit(clip.files, record, draft, choices)
-    return findings
-
-
 def _write_elsewhere(
-    clip: StoredClip, record: Status, files: ClipFiles, choices: Choices, corrections: list[Correction]
+    clip: StoredClip, files: ClipFiles, record: Status, choices: Choices, corrections: list[Correction]
 ) -> Findings:
-    """The frame table is shared by a hard link where the disk allows it."""
-    assert record.table
+    """Write a clip into another result folder, and keep the corrections that it has there."""
     if files.is_in_other_results():
         raise GpufaceError(f"its place in {files.folder} lies inside another result folder")
     with files.held() as old:
-        there = StoredClip(files, old) if old else None
-        if there and there.has_results and there.content_id not in (clip.content_id, *clip.former_ids):
+        there = StoredClip(files, old or Status(UNFINISHED))
+        if there.has_results and there.content_id not in (clip.content_id, *clip.former_ids):
             raise GpufaceError(f"{files.folder} holds another video's results under this name")
-        corrections = combined(there.corrections() if there else [], corrections)
-        draft = files.new_draft()
-        findings = _draft_findings(draft, clip, choices, corrections)
-        if corrections:
-            write_corrections(draft.path(layout.CORRECTIONS), corrections)
-        for suffix in (*layout.table_files(record.table), layout.EMBEDDINGS):
-            if clip.path(suffix).exists():
-                link_or_copy(clip.path(suffix), draft.path(suffix))
-        outputs = old.outputs if old else {}
-        stale = set() if there and there.table_id == clip.table_id else outputs.keys() - {layout.CORRECTIONS}
-        _commit(files, replace(record, outputs=outputs), draft, choices, stale)
-    return findings
+        corrections = combined(there.corrections() if old else [], corrections)
+        outputs = there.record.outputs
+        stale = set() if there.table_id == clip.table_id else outputs.keys() - {layout.CORRECTIONS}
+        return _write(clip, files, replace(record, outputs=outputs), choices, corrections, bool(corrections), stale)
 
 
-def _draft_findings(draft: Draft, clip: StoredClip, choices: Choices, corrections: list[Correction]) -> Findings:
-    settings = choices.settings(clip.config)
-    findings = find_in(clip.signals(), settings, corrections, clip.info)
-    write_findings(draft, findings, settings)
-    return findings
-
-
-def _commit(files: ClipFiles, record: Status, draft: Draft, choices: Choices, dropped: Iterable[str] = ()) -> None:
-    """Commit all the files in the draft."""
+def _write(
+    clip: StoredClip,
+    files: ClipFiles,
+    record: Status,
+    choices: Choices,
+    corrections: list[Correction],
+    has_new_rows: bool,
+    dropped: Iterable[str] = (),
+) -> Findings:
+    """Find the clip's events, and commit them to `files`. If those are in another folder, its tables go there too."""
+    assert record.table
+    draft = files.new_draft()
+    findings = draft_findings(draft, clip, choices.settings(clip.config), corrections)
+    if has_new_rows:
+        write_corrections(draft.path(layout.CORRECTIONS), corrections)
+    for suffix in () if files == clip.files else (*layout.table_files(record.table), layout.EMBEDDINGS):
+        if clip.path(suffix).exists():
+            link_or_copy(clip.path(suffix), draft.path(suffix))
     written = draft.checksums(sorted(f".{path.name}" for path in draft.folder.iterdir()))
-    own = files.path(layout.CORRECTIONS)
-    applied = written.get(layout.CORRECTIONS) or (checksum(own) if own.exists() else None)
+    applied = written.get(layout.CORRECTIONS) or files.checksum(layout.CORRECTIONS)
     record = replace(record, rules=RULES, given=choices.given, pooled=choices.pooled, corrections=applied)
     files.commit(record, draft, written, dropped)
+    return findings
 
 
 def _write_disagreements(results: ResultFolder, touched: list[str] | None, after_merge: bool) -> int:
