@@ -13,7 +13,7 @@ from gpuface.behaviour.findings import RULES, Findings, find
 from gpuface.behaviour.signals import NO_VIDEO, Video
 from gpuface.behaviour.states import Event, States
 from gpuface.behaviour.verdicts import Correction
-from gpuface.core.activities import EMBEDDING, embeddings_by_row, split_embeddings
+from gpuface.core.activities import EMBEDDING, embeddings_by_row, without_embeddings
 from gpuface.core.columns import Columns
 from gpuface.core.event_settings import EventSettings
 from gpuface.core.release import FORMAT_VERSION
@@ -70,7 +70,7 @@ def draft_results(
             if EMBEDDING in chunk:
                 looked_at, embeddings = embeddings_by_row(chunk)
                 looks.append({"time_s": chunk["time_s"][looked_at], EMBEDDING: embeddings})
-            yield rounded(split_embeddings(chunk)[0])
+            yield rounded(without_embeddings(chunk))
 
     table, info, embeddings = job.draft.path(suffix), provenance["video"], job.earlier_embeddings
     write_chunks(table, rows(), provenance)

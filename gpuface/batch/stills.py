@@ -65,8 +65,7 @@ def analyse_stills(source: Path, output: Path, config: str, device: str, activit
     tables, unusable = [], 0
     pool = ThreadPoolExecutor(threads, initializer=_compute_on_one_core)
     try:
-        results = pool.map(partial(_measure, engine, stills), chunks)
-        for _, (table, problems) in zip(progress(chunks, "faces"), results, strict=True):
+        for table, problems in progress(pool.map(partial(_measure, engine, stills), chunks), "faces", len(chunks)):
             tables.append(table)
             unusable += len(problems)
             for problem in problems:
@@ -113,8 +112,7 @@ def _list_stills(source: Path) -> Stills:
         folder, paths = source.parent, [source]
     else:
         return _read_boxes(source)
-    names = [path.relative_to(folder).as_posix() for path in paths]
-    return Stills([name.encode(errors="backslashreplace").decode() for name in names], paths)
+    return Stills([path.relative_to(folder).as_posix() for path in paths], paths)
 
 
 def _read_boxes(path: Path) -> Stills:

@@ -15,7 +15,7 @@ ACTIVITY_NAME = re.compile(r"[^\W\d]\w{0,63}")  # it becomes part of column name
 TAKEN_NAMES = ("blink", "long_closure", "yawn", "head_off_road", "eyes_off_road", "image", *FRAME_COLUMNS)
 
 EMBEDDING = "embedding"  # int8 (N, D): the direction of each picture's embedding, or all zero if there is none
-EMBEDDING_FRAME = "embedding_frame"  # (K,): in a sparse table, the frame of each row of EMBEDDING
+EMBEDDING_ROWS = "embedding_rows"  # (K,): if EMBEDDING is only (K, D), as when it was stored, the rows that it is of
 LOG_ODDS = "activity_log_odds:"  # before an activity's name. float32 (N,): NaN in frames that were not looked at
 MAX_LOOK_GAP_S = 2.0  # the longest time between two pictures while the driver is in view
 
@@ -66,24 +66,17 @@ def probability_of(log_odds: np.ndarray) -> np.ndarray:
     return (1 + np.tanh(log_odds / 2)) / 2
 
 
-def split_embeddings(columns: Columns) -> tuple[Columns, Columns]:
-    """The rows without their embeddings, and a sparse table of those, which is {} if the rows have none.
+def without_embeddings(columns: Columns) -> Columns:
+    return {name: values for name, values in columns.items() if name not in (EMBEDDING, EMBEDDING_ROWS)}
 
-    The sparse table's frames are values of the `frame` column, or row numbers if there is no such column.
-    """
-    rows = {name: values for name, values in columns.items() if name not in (EMBEDDING, EMBEDDING_FRAME)}
-    if EMBEDDING not in columns:
-        return rows, {}
-    if EMBEDDING_FRAME in columns:
-        return rows, {name: columns[name] for name in (EMBEDDING_FRAME, EMBEDDING)}
-    looked = np.flatnonzero(columns[EMBEDDING].any(1))
-    frames = columns["frame"][looked] if "frame" in columns else looked
-    return rows, {EMBEDDING_FRAME: frames, EMBEDDING: columns[EMBEDDING][looked]}
+
+def split_embeddings(columns: Columns) -> tuple[Columns, None]:
+    return without_embeddings(columns), None
 
 
 def embeddings_by_row(columns: Columns) -> tuple[np.ndarray, np.ndarray]:
-    """The numbers (K,) of the rows that were looked at, and their int8 embeddings (K, D), from either layout."""
-    _, sparse = split_embeddings(columns)
-    frames = columns["frame"] if "frame" in columns else np.arange(len(columns["time_s"]))
-    _, rows, kept = np.intersect1d(frames, sparse[EMBEDDING_FRAME], return_indices=True)
-    return rows, sparse[EMBEDDING][kept]
+    """The numbers (K,) of the rows that were looked at, and their int8 embeddings (K, D)."""
+    if EMBEDDING_ROWS in columns:
+        return columns[EMBEDDING_ROWS], columns[EMBEDDING]
+    rows = np.flatnonzero(columns[EMBEDDING].any(1))
+    return rows, columns[EMBEDDING][rows]

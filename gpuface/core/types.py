@@ -1,7 +1,8 @@
 """What the stages hand to each other: small tables with a named array for each quantity."""
 
+# ruff: noqa: RUF009 (`per_row` is a call of `field`)
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 import numpy as np
@@ -12,8 +13,19 @@ Array = Any  # a NumPy array, or a tensor while it is inside Stage 2
 DEPTH_WEIGHT = 1.5  # head sizes of distance that a size ratio of e counts for
 
 
+def per_row(*shape: int) -> Array:
+    """Declares a field of `Rows` that has the shape (N, *shape)."""
+    return field(metadata={"shape": shape})
+
+
 class Rows:
     """A dataclass whose fields are equally long. It is indexed as one array would be."""
+
+    @classmethod
+    def unknown(cls, count: int) -> Self:
+        """Returns that many rows of float32 NaN, if each field is declared with `per_row`."""
+        shapes = [one.metadata["shape"] for one in fields(cls)]  # type: ignore[arg-type]
+        return cls(*(np.full((count, *shape), np.nan, np.float32) for shape in shapes))
 
     def arrays(self) -> list[Array]:
         return list(vars(self).values())
@@ -35,8 +47,8 @@ class Rows:
         return self.map(lambda array: array.copy())
 
     def followed_by(self, *others: Self) -> Self:
-        fields = zip(self.arrays(), *(other.arrays() for other in others), strict=True)
-        return type(self)(*(_concatenate(*arrays) for arrays in fields))
+        by_field = zip(self.arrays(), *(other.arrays() for other in others), strict=True)
+        return type(self)(*(_concatenate(*arrays) for arrays in by_field))
 
 
 def _concatenate(first: Array, *others: Array) -> Array:
@@ -47,10 +59,6 @@ def extents(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The top left and the bottom right corner (N, 2) of each row's points (N, P, 2)."""
     by_point = np.ascontiguousarray(points.transpose(1, 2, 0))  # NumPy is ten times as slow across a middle axis
     return by_point.min(0).T, by_point.max(0).T
-
-
-def _unknown(*shape: int) -> np.ndarray:
-    return np.full(shape, np.nan, np.float32)
 
 
 @dataclass
@@ -90,33 +98,17 @@ class Heads(Rows):
 class Faces(Rows):
     """Stage 2's fit, in pixels of the frames that it was given; NaN where there is none."""
 
-    landmarks: Array  # (N, 68, 2)
-    rotation: Array  # (N, 3, 3)
-    interocular: Array  # (N,)
-    angles: Array  # (N, 3) the rotation's yaw, pitch and roll in degrees
-    centre: Array  # (N, 2) of the landmarks' extent
-    tilt: Array  # (N,) radians clockwise in the picture
-    probability: Array  # (N,) that this is a face at all
-    landmark_confidence: Array  # (N,)
-    pose_confidence: Array  # (N,)
-    pose_error_deg: Array  # (N,)
-    angle_confidences: Array  # (N, 3)
-
-    @classmethod
-    def unknown(cls, count: int) -> Self:
-        return cls(
-            landmarks=_unknown(count, LANDMARKS, 2),
-            rotation=_unknown(count, 3, 3),
-            interocular=_unknown(count),
-            angles=_unknown(count, 3),
-            centre=_unknown(count, 2),
-            tilt=_unknown(count),
-            probability=_unknown(count),
-            landmark_confidence=_unknown(count),
-            pose_confidence=_unknown(count),
-            pose_error_deg=_unknown(count),
-            angle_confidences=_unknown(count, 3),
-        )
+    landmarks: Array = per_row(LANDMARKS, 2)
+    rotation: Array = per_row(3, 3)
+    interocular: Array = per_row()
+    angles: Array = per_row(3)  # the rotation's yaw, pitch and roll in degrees
+    centre: Array = per_row(2)  # of the landmarks' extent
+    tilt: Array = per_row()  # radians clockwise in the picture
+    probability: Array = per_row()  # that this is a face at all
+    landmark_confidence: Array = per_row()
+    pose_confidence: Array = per_row()
+    pose_error_deg: Array = per_row()
+    angle_confidences: Array = per_row(3)
 
     @property
     def known(self) -> np.ndarray:
@@ -140,26 +132,12 @@ class Faces(Rows):
 class Parts(Rows):
     """What is read from the eyes and the mouth; NaN for what is hidden."""
 
-    gaps: Array  # (N, 3) right eye, left eye and mouth, in interocular distances
-    gap_confidences: Array  # (N, 3)
-    raw_gaps: Array  # (N, 2) of the eyes, before those that are plainly shut go to 0
-    shut_log_odds: Array  # (N, 2)
-    down_log_odds: Array  # (N, 2) that an eye is cast down
-    glasses: Array  # (N,) a probability
-    dimness: Array  # (N,) of the light on the eyes, from 0 to 1
-    gaze: Array  # (N, 2) yaw and pitch in degrees from the camera
-    gaze_confidence: Array  # (N,)
-
-    @classmethod
-    def unknown(cls, count: int) -> Self:
-        return cls(
-            gaps=_unknown(count, 3),
-            gap_confidences=_unknown(count, 3),
-            raw_gaps=_unknown(count, 2),
-            shut_log_odds=_unknown(count, 2),
-            down_log_odds=_unknown(count, 2),
-            glasses=_unknown(count),
-            dimness=_unknown(count),
-            gaze=_unknown(count, 2),
-            gaze_confidence=_unknown(count),
-        )
+    gaps: Array = per_row(3)  # right eye, left eye and mouth, in interocular distances
+    gap_confidences: Array = per_row(3)
+    raw_gaps: Array = per_row(2)  # of the eyes, before those that are plainly shut go to 0
+    shut_log_odds: Array = per_row(2)
+    down_log_odds: Array = per_row(2)  # that an eye is cast down
+    glasses: Array = per_row()  # a probability
+    dimness: Array = per_row()  # of the light on the eyes, from 0 to 1
+    gaze: Array = per_row(2)  # yaw and pitch in degrees from the camera
+    gaze_confidence: Array = per_row()

@@ -103,10 +103,12 @@ class StoredClip:
 
     def stored_states(self) -> "States | None":
         """Release 0.1 stored none."""
-        from gpuface.store.tables import read_states
+        from gpuface.behaviour.states import States
+        from gpuface.store.tables import read_frames
 
         path = self.path(layout.STATES)
-        return read_states(path) if layout.STATES in self.record.outputs and path.exists() else None
+        is_stored = layout.STATES in self.record.outputs and path.exists()
+        return States.from_columns(read_frames(path)) if is_stored else None
 
     def measures(self) -> dict[str, Any]:
         """The flags, trip measures and calibration; empty if there are none."""

@@ -104,32 +104,34 @@ def cells_of(row: Correction) -> dict[str, Any]:
 
 
 def read_corrections_sheet(path: Path) -> Sheet:
-    return read_sheet(path, REQUIRED_COLUMNS, OPTIONAL_COLUMNS)
+    """The optional columns that the file lacks are added, empty."""
+    sheet = read_sheet(path, REQUIRED_COLUMNS, OPTIONAL_COLUMNS)
+    return replace(sheet, columns={name: [""] * len(sheet) for name in OPTIONAL_COLUMNS} | sheet.columns)
 
 
 def corrections_in(sheet: Sheet) -> list[tuple[Correction, RowId | None]]:
     """Each row with the id in its cell, if it has one. The id, and not `given_at`, then says when it was given."""
-    versions = sheet.numbers("format_version", allow_empty=True).tolist() if "format_version" in sheet else []
+    versions = sheet.numbers("format_version", allow_empty=True).tolist()
     check_version(sheet.path, max((one for one in versions if not math.isnan(one)), default=1), FORMAT_VERSION)
     ids = [_row_id(sheet, row, cell) for row, cell in enumerate(_names(sheet, "id"))]
-    given = enumerate(zip(_text(sheet, "given_at"), ids, strict=True))
+    given = enumerate(zip(sheet.text("given_at"), ids, strict=True))
     columns = {
         "clip": sheet.text("clip"),
         "action": _words(sheet, "action", ACTIONS),
         "kind": [plain_word(cell) for cell in sheet.text("kind")],
         "start_s": sheet.times("start_s").tolist(),
         "end_s": sheet.times("end_s").tolist(),
-        "new_kind": [plain_word(cell) for cell in _text(sheet, "new_kind")],
+        "new_kind": [plain_word(cell) for cell in sheet.text("new_kind")],
         "direction": _words(sheet, "direction", ("", *DIRECTIONS)),
         "zone": _names(sheet, "zone"),
         "new_start_s": _optional_seconds(sheet, "new_start_s"),
         "new_end_s": _optional_seconds(sheet, "new_end_s"),
         "reviewer": list(map(_reviewer, _names(sheet, "reviewer"), ids)),
         "given_ms": [one.given_ms if one else _moment(sheet, row, "given_at", cell) for row, (cell, one) in given],
-        "final": [_final(sheet, row, cell) for row, cell in enumerate(_text(sheet, "final"))],
-        "undoes_ms": [_moment(sheet, row, "undoes", cell) for row, cell in enumerate(_text(sheet, "undoes"))],
-        "video": [cell.lower() for cell in _text(sheet, "video")],
-        "edit_of": _text(sheet, "edit_of"),
+        "final": [_final(sheet, row, cell) for row, cell in enumerate(sheet.text("final"))],
+        "undoes_ms": [_moment(sheet, row, "undoes", cell) for row, cell in enumerate(sheet.text("undoes"))],
+        "video": [cell.lower() for cell in sheet.text("video")],
+        "edit_of": sheet.text("edit_of"),
     }
     corrections = [Correction(**dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)]
     for row, correction in enumerate(corrections):
@@ -175,23 +177,17 @@ def _kind_problem(column: str, kind: str) -> str | None:
     return None
 
 
-def _text(sheet: Sheet, name: str) -> list[str]:
-    return sheet.text(name) if name in sheet else [""] * len(sheet)
-
-
 def _names(sheet: Sheet, name: str) -> list[str]:
     """The column's cells with plain single spaces, as the page writes them."""
-    return [" ".join(cell.split()) for cell in _text(sheet, name)]
+    return [" ".join(cell.split()) for cell in sheet.text(name)]
 
 
 def _optional_seconds(sheet: Sheet, name: str) -> list[float | None]:
-    if name not in sheet:
-        return [None] * len(sheet)
     return [None if math.isnan(value) else value for value in sheet.times(name, allow_empty=True).tolist()]
 
 
 def _words(sheet: Sheet, name: str, allowed: Sequence[str]) -> list[str]:
-    cells = _text(sheet, name)
+    cells = sheet.text(name)
     words = [plain_word(cell) for cell in cells]
     for row, word in enumerate(words):
         if word not in allowed:

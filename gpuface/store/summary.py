@@ -53,7 +53,10 @@ KEYS = ("name", "source", "loose_name", "name_backwards", "source_backwards", "n
 
 
 class Index:
-    """A command that changes clips makes one `to_update` before it begins, and calls `write_summary` when it ends."""
+    """A command that changes clips makes one `to_update` before it begins, and calls `write_summary` when it ends.
+
+    With `afresh`, it is built from the clips' files even if one was kept.
+    """
 
     def __init__(self, folder: Path, to_update: bool = False, afresh: bool = False) -> None:
         self._folder = folder
@@ -79,6 +82,7 @@ class Index:
         return next(self._query("SELECT count(originality) FROM clips"))[0]
 
     def flags_and_original(self, clip: StoredClip) -> tuple[str, str]:
+        """Its cells `flags` and `copy_of`."""
         entry, _ = _index_row(clip, self._choices)
         query = "SELECT cells FROM clips WHERE content_id = ? AND originality < ? ORDER BY originality LIMIT 1"
         (original,) = next(self._query(query, entry.content_id, entry.originality), [None])
@@ -106,9 +110,10 @@ class Index:
 
     def update(self, names: Iterable[str]) -> None:
         """Read these clips' files again."""
+        db = self._db or self._build()
         for name in names:
-            deleted = self._query("DELETE FROM clips WHERE name = ?", os.fsencode(name))
-            self._add(deleted.connection, [name])
+            db.execute("DELETE FROM clips WHERE name = ?", [os.fsencode(name)])
+            self._add(db, [name])
 
     def write_summary(self, touched: Collection[str] | None = None) -> None:
         """Write summary.csv, reading again the clips that were `touched`, or else all."""
@@ -128,14 +133,14 @@ class Index:
                     break
                 touched = None
             with suppress(OSError, sqlite3.OperationalError):  # as on a full disk; it is only a cache
-                self._keep()
+                self._save()
 
     @cached_property
     def _choices(self) -> FolderChoices:
         return folder_choices(self._folder)
 
     @cached_property
-    def _usual_settings(self) -> str | None:
+    def _commonest_settings(self) -> str | None:
         query = "SELECT folder_settings FROM clips WHERE folder_settings NOT NULL GROUP BY 1 ORDER BY -count(*), 1"
         return next(self._query(query), [None])[0]
 
@@ -143,7 +148,7 @@ class Index:
         """A clip's first cells, flags, measures and last cells. `original` is the `cells` of its video's original."""
         first, flags, measures, last = json.loads(cells)
         copy_of = json.loads(original)[0][0] if original else ""
-        if settings not in (None, self._usual_settings):
+        if settings not in (None, self._commonest_settings):
             flags.append("own_settings")
         if copy_of:
             flags.append("copy")
@@ -183,7 +188,7 @@ class Index:
             for entry, measure_names in entries:
                 db.execute(f"INSERT INTO clips VALUES ({', '.join('?' * len(entry))})", entry)
                 db.execute("INSERT OR IGNORE INTO measure_names VALUES (?, ?)", (entry.measure_names, measure_names))
-        vars(self).pop("_usual_settings", None)
+        vars(self).pop("_commonest_settings", None)
 
     def _open_kept(self) -> sqlite3.Connection | None:
         """The file is never changed, only replaced, so that reading it needs no lock."""
@@ -193,7 +198,7 @@ class Index:
                 return db
         return None
 
-    def _keep(self) -> None:
+    def _save(self) -> None:
         if not self._db or self.count() < MIN_INDEXED_CLIPS:
             return (self._folder / layout.INDEX).unlink(missing_ok=True)
         self._db.commit()

@@ -1,14 +1,11 @@
-"""Result tables on disk, as Parquet or CSV, with a record of how they were made.
-
-The files that hold a clip's states, events and measures.
-"""
+"""Reading and writing tables: frame tables as Parquet or CSV, with how they were made; then states and events."""
 
 import csv
 import itertools
 import json
 import math
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +15,8 @@ import pyarrow.parquet as pq
 
 from gpuface.behaviour.findings import Findings
 from gpuface.behaviour.signals import OPTIONAL_SIGNALS, SIGNALS
-from gpuface.behaviour.states import Event, States
-from gpuface.core.activities import EMBEDDING, EMBEDDING_FRAME
+from gpuface.behaviour.states import Event
+from gpuface.core.activities import EMBEDDING, EMBEDDING_ROWS
 from gpuface.core.columns import (
     ANGLES,
     FRAME_COLUMNS,
@@ -41,6 +38,8 @@ from gpuface.store import layout
 from gpuface.store.clip_files import Draft
 
 METADATA_KEY = b"gpuface"
+EVENT_COLUMNS = ("kind", "start_frame", "end_frame", "start_s", "end_s", "direction", "confidence", "corrected", "zone")
+_EVENT_NUMBERS = ("start_frame", "end_frame", "start_s", "end_s", "confidence")
 
 # Steps are powers of two, so that the low bits of a float are zero. What events are found from gets fine ones.
 LANDMARK_STEP_PX = 1 / 4  # it doubles with each doubling of the distance between the eyes beyond USUAL_FACE_PX
@@ -245,23 +244,23 @@ def _from_array(name: str, column: pa.ChunkedArray) -> np.ndarray:
     return np.array(column.to_numpy())  # a copy, as Arrow's memory is read-only
 
 
-EVENT_COLUMNS = ("kind", "start_frame", "end_frame", "start_s", "end_s", "direction", "confidence", "corrected", "zone")
+# A clip's signals, states, events and measures.
 
 
 def read_signals(table: Path, embeddings: Path | None = None) -> Columns:
-    """The columns of a frame table that events are found from, and the embeddings as a sparse table beside them."""
-    signals = read_frames(table, SIGNALS, (*OPTIONAL_SIGNALS, *(["frame"] if embeddings else [])))
+    """The columns of a frame table that events are found from, and the embeddings of the rows that have one."""
+    signals = read_frames(table, SIGNALS, OPTIONAL_SIGNALS)
     if embeddings:
         # They are stored by time, so they outlast a new table whose rows are numbered differently.
         looks = read_frames(embeddings)
         _, rows, kept = np.intersect1d(signals["time_s"], looks["time_s"], return_indices=True)
-        signals |= {EMBEDDING_FRAME: signals["frame"][rows], EMBEDDING: looks[EMBEDDING][kept]}
+        signals |= {EMBEDDING_ROWS: rows, EMBEDDING: looks[EMBEDDING][kept]}
     return signals
 
 
 def write_findings(draft: Draft, findings: Findings, settings: EventSettings) -> None:
     """Write the files of `layout.FINDINGS`."""
-    write_events(draft.path(layout.EVENTS), findings.events)
+    write_rows(draft.path(layout.EVENTS), [EVENT_COLUMNS, *map(_event_cells, findings.events)])
     minutes = [(minute, *map(measures.get, findings.trip)) for minute, measures in findings.minutes.items()]
     write_rows(draft.path(layout.MINUTES), [("minute", *findings.trip), *minutes])
     write_table(draft.path(layout.STATES), findings.states.to_columns(), {"format_version": FORMAT_VERSION})
@@ -275,51 +274,35 @@ def write_findings(draft: Draft, findings: Findings, settings: EventSettings) ->
     draft.path(layout.TRIP).write_text(json.dumps(trip) + "\n")
 
 
-def read_states(path: Path) -> States:
-    return States.from_columns(read_frames(path))
-
-
-def write_events(path: Path, events: list[Event]) -> None:
-    def cell(event: Event, name: str) -> object:
-        value = getattr(event, name)
-        return str(value).lower() if name == "corrected" else value
-
-    write_rows(path, [EVENT_COLUMNS, *([cell(event, name) for name in EVENT_COLUMNS] for event in events)])
-
-
 def read_events(path: Path) -> list[Event]:
     """Read an events file that is just as gpuface wrote it."""
     with path.open(encoding="utf-8", newline="") as file:
-        return [
-            Event(
-                kind=row["kind"],
-                start_frame=int(row["start_frame"]),
-                end_frame=int(row["end_frame"]),
-                start_s=float(row["start_s"]),
-                end_s=float(row["end_s"]),
-                direction=row["direction"] or None,
-                confidence=float(row["confidence"]) if row["confidence"] else None,
-                corrected=row["corrected"] == "true",
-                zone=row.get("zone") or None,  # release 0.1 had no zones
-            )
-            for row in csv.DictReader(file)
-        ]
+        return list(map(_event_in, csv.DictReader(file)))
 
 
 def read_edited_events(path: Path) -> list[Event]:
     """Read one that a spreadsheet may have saved, which takes twice as long."""
-    sheet = read_sheet(path, [name for name in EVENT_COLUMNS if name != "zone"], ["zone"])  # version 1 has no zones
-    confidences = sheet.numbers("confidence", allow_empty=True).tolist()
-    columns = {
-        "kind": [kind.lower() for kind in sheet.text("kind")],
-        "start_frame": sheet.numbers("start_frame").astype(int).tolist(),
-        "end_frame": sheet.numbers("end_frame").astype(int).tolist(),
-        "start_s": sheet.numbers("start_s").tolist(),
-        "end_s": sheet.numbers("end_s").tolist(),
-        "direction": [direction or None for direction in sheet.text("direction")],
-        "confidence": [None if math.isnan(value) else value for value in confidences],
-        "corrected": [flag.lower() == "true" for flag in sheet.text("corrected")],
-    }
-    if "zone" in sheet:
-        columns["zone"] = [zone or None for zone in sheet.text("zone")]
-    return [Event(**dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)]
+    sheet = read_sheet(path, [name for name in EVENT_COLUMNS if name != "zone"], ["zone"])
+    columns = {name: sheet.text(name) for name in EVENT_COLUMNS if name in sheet}
+    columns["kind"] = [kind.lower() for kind in columns["kind"]]
+    columns |= {name: sheet.numbers(name, allow_empty=name == "confidence").tolist() for name in _EVENT_NUMBERS}
+    return [_event_in(dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)]
+
+
+def _event_cells(event: Event) -> list[object]:
+    return [str(event.corrected).lower() if name == "corrected" else getattr(event, name) for name in EVENT_COLUMNS]
+
+
+def _event_in(row: Mapping[str, Any]) -> Event:
+    confidence = math.nan if row["confidence"] == "" else float(row["confidence"])
+    return Event(
+        kind=row["kind"],
+        start_frame=int(row["start_frame"]),
+        end_frame=int(row["end_frame"]),
+        start_s=float(row["start_s"]),
+        end_s=float(row["end_s"]),
+        direction=row["direction"] or None,
+        confidence=None if math.isnan(confidence) else confidence,
+        corrected=row["corrected"].lower() == "true",
+        zone=row.get("zone") or None,  # release 0.1 had no zones
+    )

@@ -18,7 +18,7 @@ from gpuface.batch.findings import find_in, states_and_events
 from gpuface.behaviour.measures import DECIMALS
 from gpuface.behaviour.signals import NO_VIDEO, Video
 from gpuface.behaviour.states import Event, States, undecided
-from gpuface.core.activities import split_embeddings
+from gpuface.core.activities import without_embeddings
 from gpuface.core.columns import Columns
 from gpuface.core.errors import GpufaceError
 from gpuface.core.event_settings import EventSettings
@@ -164,7 +164,7 @@ def clip_in_memory(name: str, columns: Columns, settings: EventSettings, video: 
     findings = find_in(columns, settings, (), video)
     outcome = {"status": "partial" if video.get("damage") else "done", "reason": video.get("damage") or ""}
     readers = Readers(
-        frames=lambda: split_embeddings(columns)[0],
+        frames=lambda: without_embeddings(columns),
         events=lambda: findings.events,
         states_and_events=lambda: (findings.states, findings.events),
         summary=lambda: outcome | findings.summary,
