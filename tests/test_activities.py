@@ -9,11 +9,12 @@ import cv2
 import numpy as np
 import pandas as pd
 import pytest
+import tomli_w
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from pretend_gpu import GPU, PretendGpu
-from stored_trips import gpuface
+from stored_trips import gpuface, store
 from trips import Trip, near
 from videos import write
 
@@ -22,10 +23,7 @@ from gpuface.activity import model
 from gpuface.activity.looking import choose_looks, picture_records, upper_body
 from gpuface.activity.pictures import PictureEmbedder
 from gpuface.activity.wordings import fit_activity, log_odds, unit_length
-from gpuface.behaviour.findings import find
-from gpuface.core.activities import LOG_ODDS, SHIPPED_ACTIVITIES, Activity
 from gpuface.core.config import load_config
-from gpuface.core.event_settings import EventSettings
 from gpuface.core.types import Heads
 from gpuface.engine.parts import Part
 from gpuface.engine.pipeline import Engine
@@ -36,6 +34,8 @@ hub = pytest.importorskip("huggingface_hub")
 pytest.importorskip("huggingface_hub.constants")  # which finds the real cache before `study` moves it
 
 WIDTH = 64
+SHIPPED_MODEL = "1d59cdd6bf539c4a"  # the vectors of its wordings ship with gpuface, so it need not be here
+SHIPPED_ACTIVITIES = ("phone_call", "phone_in_hand", "smoking", "drinking", "eating")
 
 
 @pytest.fixture(scope="module")
@@ -113,7 +113,7 @@ def test_a_new_activity_is_found_with_no_video_and_then_with_no_torch(study, res
 )
 def test_a_mistaken_activity_is_named(study, line, cause):
     with pytest.raises(GpufaceError, match=cause):
-        load_config(config_with(study, f"[activities]\n{line}"))
+        Analyzer(config_with(study, f"[activities]\n{line}"))
 
 
 def test_embeddings_do_not_depend_on_where_parts_begin(study, demo_frames, monkeypatch):
@@ -176,7 +176,7 @@ def test_a_kind_without_wordings_is_learned_and_tied_to_its_model(study):
         np.int8
     )
     fitted = fit_activity("waving", embeddings[:300], labels[:300], settings, identity)
-    settings = settings.model_copy(update={"activities": {"waving": Activity(**fitted.model_dump())}})
+    settings = settings.model_copy(update={"activities": {"waving": type(fitted)(**fitted.model_dump())}})
     assert np.mean((log_odds(embeddings[300:], settings, identity)["waving"] > 0) == labels[300:]) > 0.95
     settings.activities["waving"] = fitted.model_copy(update={"model_hash": "another"})
     with pytest.raises(GpufaceError, match="another image-text model"):
@@ -194,38 +194,45 @@ def test_looks_are_never_far_apart_nor_too_many(seed, fps, seconds, moving):
     assert len(looks) <= (0.75 * seconds + 3 if moving else seconds / 2 + 1)
 
 
-def found_in(trip, every=15, **spans):
-    """Looks at one in `every` frames. Each activity has the given log odds in its spans, and is absent elsewhere."""
+def found_in(folder, trip, spans, every=15, **levels):
+    """Looks at one in `every` frames. Each activity has its level of log odds in the `spans`, and -8 elsewhere."""
     columns = trip.columns()
     times = columns["time_s"]
-    for name, (level, *own) in spans.items():
-        inside = sum(((times >= start) & (times < end) for start, end in own), np.zeros(len(times))) > 0
-        looked = np.arange(len(times)) % every == every // 2
-        columns[LOG_ODDS + name] = np.where(looked, np.where(inside, level, -8), np.nan)
-    return find(columns, EventSettings())
+    inside = np.any([(times >= start) & (times < end) for start, end in [(0, 0), *spans]], 0)
+    looked = np.arange(len(times)) % every == every // 2
+    columns["embedding"] = np.eye(2, 768, dtype=np.int8)[inside.astype(int)] * looked[:, None]
+    store(folder / "out", "trip.mp4", columns, info={"activity_model_hash": SHIPPED_MODEL})
+    fitted = {
+        name: {"wordings": [], "weights": [-8, level] + [0] * 766, "model_hash": SHIPPED_MODEL}
+        for name, level in levels.items()
+    }
+    (folder / "lab.toml").write_text(tomli_w.dumps({"activities": dict.fromkeys(SHIPPED_ACTIVITIES, ()) | fitted}))
+    gpuface("events", folder / "out", "--config", folder / "lab.toml")
+    return load(folder / "out")["trip.mp4"]
 
 
-def spans_of(findings, kind):
-    return [(event.start_s, event.end_s) for event in findings.events if event.kind == kind]
+def spans_of(clip, kind):
+    return list(clip.events.query("kind == @kind")[["start_s", "end_s"]].itertuples(index=False, name=None))
 
 
 @pytest.mark.parametrize("every", [15, 30])
-def test_a_wild_picture_neither_makes_an_event_nor_breaks_one(every):
+def test_a_wild_picture_neither_makes_an_event_nor_breaks_one(tmp_path, every):
     second = every / 15
-    findings = found_in(Trip(60), every, smoking=(8, (4, 4 + second), (20, 30), (30 + second, 40)))
-    assert spans_of(findings, "smoking") == near((20, 40), within=0.3)
+    clip = found_in(tmp_path, Trip(60), [(4, 4 + second), (20, 30), (30 + second, 40)], every, smoking=8)
+    assert spans_of(clip, "smoking") == near((20, 40), within=0.3)
 
 
-def test_a_phone_is_found_while_it_is_unclear_how_it_is_held():
-    findings = found_in(Trip(30), phone_call=(-0.1, (5, 15)), phone_in_hand=(-0.3, (5, 15)))
-    assert spans_of(findings, "phone_call") == near((5, 15), within=0.3) and not spans_of(findings, "phone_in_hand")
+def test_a_phone_is_found_while_it_is_unclear_how_it_is_held(tmp_path):
+    clip = found_in(tmp_path, Trip(30), [(5, 15)], phone_call=-0.1, phone_in_hand=-0.3)
+    assert spans_of(clip, "phone_call") == near((5, 15), within=0.3) and not spans_of(clip, "phone_in_hand")
 
 
-def test_an_empty_seat_and_a_plain_run_are_unseen_and_not_zero():
-    findings = found_in(Trip(100).lose_head(10, 100), eating=(8,))
-    assert (findings.trip["eating_s"], findings.trip["eating_seen_s"]) == (0, pytest.approx(40, abs=0.1))
-    assert findings.minutes[1]["eating_s"] is None
-    assert found_in(Trip()).trip.get("eating_s") is None
+def test_an_empty_seat_and_a_plain_run_are_unseen_and_not_zero(tmp_path):
+    clip = found_in(tmp_path, Trip(100).lose_head(10, 100), [], eating=8)
+    assert (clip.summary["eating_s"], clip.summary["eating_seen_s"]) == (0, pytest.approx(40, abs=0.1))
+    assert pd.isna(pd.read_csv(tmp_path / "out/trip.mp4.minutes.csv").eating_s[1])
+    store(tmp_path / "plain", "trip.mp4", Trip().columns())
+    assert pd.isna(load(tmp_path / "plain")["trip.mp4"].summary.get("eating_s"))
 
 
 def test_the_real_model(demo_frames, demo_truth):
@@ -244,7 +251,7 @@ def test_the_real_model(demo_frames, demo_truth):
     assert (unit_length(exact) * unit_length(fast)).sum(1).min() > 0.995
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("gpuface.activity.wordings.embed_sentences", None)  # the shipped wordings need no text side
-        odds = log_odds(fast, EventSettings(), model.model_hash(folder))
+        odds = log_odds(fast, load_config().events, model.model_hash(folder))
     assert {name: (values > 0).tolist() for name, values in odds.items()} == {
         name: [False, name == "smoking"] for name in SHIPPED_ACTIVITIES
     }

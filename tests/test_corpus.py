@@ -1,3 +1,5 @@
+"""Reading a corpus: its mistakes as `gpuface train` names them, and the geometry of what is read."""
+
 import cv2
 import numpy as np
 import pyarrow as pa
@@ -6,11 +8,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from stored_trips import gpuface
 
+from gpuface import GpufaceError
 from gpuface.core.columns import ANGLES, GAPS
-from gpuface.core.errors import GpufaceError
 from gpuface.core.geometry import MIRRORED, rotation_from_angles
-from gpuface.core.release import MODEL
 from gpuface.training import corpus as pts
 from gpuface.training.corpus import Lids, load_corpus
 from gpuface.training.exemplars import ict_shapes, normalised
@@ -36,6 +38,11 @@ def save(folder, points, picture="a.png", labels="a.pts"):
     spot = 255 * np.exp(-((columns - points[30, 0]) ** 2 + (rows - points[30, 1]) ** 2) / 100)
     (folder / picture).write_bytes(cv2.imencode(".png", spot.round().astype(np.uint8))[1])
     (folder / labels).write_text(pts_text(points))
+
+
+def refused(folder, message):
+    with pytest.raises(GpufaceError, match=message):
+        gpuface("train", folder, "-o", folder / "model")
 
 
 @given(st.floats(-80, 80), st.floats(-30, 30), st.floats(-60, 60))
@@ -110,23 +117,18 @@ def test_pts_files_as_people_save_them(tmp_path, retype):
 def test_bad_points_are_named(tmp_path, text, message):
     save(tmp_path, face())
     (tmp_path / "a.pts").write_text(text)
-    with pytest.raises(GpufaceError, match=rf"a\.pts.*{message}"):
-        load_corpus(tmp_path, exemplars=EXEMPLARS)
+    refused(tmp_path, rf"a\.pts.*{message}")
 
 
 def test_missing_and_damaged_files_are_named(tmp_path):
-    def fails(message, folder=tmp_path):
-        with pytest.raises(GpufaceError, match=message):
-            load_corpus(folder, exemplars=EXEMPLARS)
-
-    fails("not a folder", tmp_path / "nowhere")
-    fails("no labelled faces")
+    refused(tmp_path / "nowhere", "not a folder")
+    refused(tmp_path, "no labelled faces")
     save(tmp_path, face(), "b.png")
-    fails("needs one picture")
+    refused(tmp_path, "needs one picture")
     (tmp_path / "a.jpg").write_bytes(b"")
-    fails(r"a\.jpg is damaged")
+    refused(tmp_path, r"a\.jpg is damaged")
     (tmp_path / "faces.parquet").write_text("no")
-    fails(r"faces\.parquet is not a table")
+    refused(tmp_path, r"faces\.parquet is not a table")
 
 
 def test_tables_and_pts_files_add_up(tmp_path):
@@ -140,11 +142,9 @@ def test_tables_and_pts_files_add_up(tmp_path):
     assert corpus.angles[:, 0] == pytest.approx([7, 7, 0], abs=1) and len(corpus.backgrounds) == 1
     assert np.isnan(corpus.subset(np.array([1])).gaps[0, 2]) and (corpus.person == -1).all()
     pq.write_table(pa.Table.from_pylist([row, row | {"yaw": None}]), tmp_path / "faces.parquet")
-    with pytest.raises(GpufaceError, match="row 2 lacks"):
-        load_corpus(tmp_path, exemplars=EXEMPLARS)
+    refused(tmp_path, "row 2 lacks")
 
 
-@pytest.mark.skipif(not MODEL.exists(), reason="needs the shipped model")
 def test_the_shipped_exemplars_are_the_default(tmp_path):
     save(tmp_path, face((25, 0, 10)))
     assert load_corpus(tmp_path).angles[0] == pytest.approx([25, 0, 10], abs=7)
@@ -189,8 +189,7 @@ def test_a_gaze_sheet_names_pts_faces_by_their_pictures(tmp_path):
 def test_a_bad_gaze_label_names_the_cause(tmp_path, rows, cause):
     save(tmp_path, face())
     (tmp_path / "gaze.csv").write_text(f"id,gaze_yaw,gaze_pitch\n{rows}\n")
-    with pytest.raises(GpufaceError, match=cause):
-        load_corpus(tmp_path, exemplars=EXEMPLARS)
+    refused(tmp_path, cause)
 
 
 def test_a_lids_sheet_labels_faces_and_an_unknown_word_is_named(tmp_path):
@@ -200,5 +199,4 @@ def test_a_lids_sheet_labels_faces_and_an_unknown_word_is_named(tmp_path):
     assert corpus.lids == {0: Lids.DOWN, 2: Lids.SHUT}
     assert corpus.subset(np.array([2, 1])).lids == {0: Lids.SHUT}
     (tmp_path / "Lids.csv").write_text("id,lids\n3,asleep\n")
-    with pytest.raises(GpufaceError, match="open, narrow, downcast, shut, not 'asleep'"):
-        load_corpus(tmp_path)
+    refused(tmp_path, "open, narrow, downcast, shut, not 'asleep'")

@@ -1,5 +1,6 @@
 """The second paper's parts, one at a time."""
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -94,6 +95,15 @@ def test_a_patch_keeps_its_points_in_place(scale):
     assert [np.average(np.arange(128), weights=patch[0].sum(axis)) for axis in (0, 1)] == pytest.approx(
         moved[4], abs=0.1
     )
+
+
+@pytest.mark.parametrize("colour", [False, True])
+def test_a_folder_of_frames_gives_the_pictures_of_its_rows(tmp_path, colour):
+    for number in (8, 9, 11, 12):
+        cv2.imwrite(str(tmp_path / f"{number}.png"), np.full((20, 20, 3), (0, 10 * number, 0), np.uint8))
+    (tmp_path / "11.png").write_text("torn")
+    levels = [picture.max() for picture in f.clip_pictures(tmp_path, colour, fps=15)]
+    assert levels == pytest.approx(np.array([80, 90, 120]) * (1 if colour else 0.587), abs=1)
 
 
 def test_features_do_not_depend_on_the_batch():

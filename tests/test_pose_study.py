@@ -1,205 +1,208 @@
-"""From a labels file to a comparison, a saved model and extra columns."""
+"""`gpuface pose-features`: from a labels file to a comparison, a saved model and extra columns."""
 
 import json
-import subprocess
-import sys
-from itertools import pairwise
-from pathlib import Path
+import shutil
 
-import cv2
+import av
 import numpy as np
+import pandas as pd
 import pytest
-import torch
+from safetensors import safe_open
 from safetensors.numpy import save_file
+from stored_trips import gpuface
+from typer.testing import CliRunner
+from videos import write
 
-from gpuface.core.columns import ANGLES
-from gpuface.core.errors import GpufaceError, VideoError
-from gpuface.pose_features import study
-from gpuface.pose_features.features import clip_pictures, with_pose_columns
-from gpuface.pose_features.labels import read_labels
-from gpuface.pose_features.model import FEATURES, POINT_COLUMNS, Feature, PoseModel
-from gpuface.pose_features.samples import gather, given_landmarks, run_pipeline
-from gpuface.pose_features.study import Options
-from gpuface.sheets.sheet import read_sheet, write_sheet
-from gpuface.store.tables import read_frames
-from gpuface.training.rendering.head import write_clip
-from gpuface.training.rendering.sequences import RANGES, write_sequences
+from gpuface import GpufaceError, load, rendering, run
 
-CPU = torch.device("cpu")
-
-
-class Oracle:
-    """Stands in for the pipeline: the labels' own landmarks, and their angles plus 2°."""
-
-    device = CPU
-
-    def __init__(self, labels):
-        self.sheet = read_sheet(labels, ["clip"])
-
-    def clip_columns(self, clip):
-        own = np.array(self.sheet.text("clip")) == Path(clip).name.removeprefix("gray-")
-        return {
-            n: (self.sheet.numbers(n)[own] + 2 * (n in ANGLES)).astype(np.float32) for n in (*POINT_COLUMNS, *ANGLES)
-        }
+ANGLES = ["yaw", "pitch", "roll"]
+CUSTOM = [f"custom_{name}" for name in ANGLES]
+QUICK = ("--features", "angles", "--max-epochs", 1, "--folds", 2)
 
 
 @pytest.fixture(scope="module")
-def labels(tmp_path_factory):
-    return write_sequences(tmp_path_factory.mktemp("sequences"))
+def folder(tmp_path_factory):
+    """The six rendered sequences with labels.csv, and the first again in gray."""
+    folder = tmp_path_factory.mktemp("sequences")
+    assert CliRunner().invoke(rendering.app, ["sequences", str(folder)]).exit_code == 0
+    with av.open(folder / "sequence1.mp4") as clip:
+        write(folder / "gray.mp4", np.stack([frame.to_ndarray(format="gray") for frame in clip.decode()]), fps=30)
+    return folder
 
 
-@pytest.fixture(scope="module")
-def oracle(labels):
-    return Oracle(labels)
+@pytest.fixture
+def labels(folder):
+    return pd.read_csv(folder / "labels.csv").copy()  # in one block, or pandas warns of each new column
 
 
-@pytest.fixture(scope="module")
-def gray_labels(labels):
-    frames = clip_pictures(labels.with_name("sequence1.mp4"), colour=False)
-    write_clip(labels.with_name("gray-sequence1.mp4"), (np.dstack([frame] * 3) for frame in frames), 30)
-    return rewritten(labels, "gray.csv", lambda rows: [[f"gray-{row[0]}", *row[1:]] for row in rows[:122]])
+def saved(folder, labels):
+    if isinstance(labels, str):
+        (folder / "own.csv").write_bytes(labels.encode())
+    else:
+        labels.to_csv(folder / "own.csv", index=False)
+    return folder / "own.csv"
 
 
-def rewritten(labels, name, change):
-    header, *rows = (line.split(",") for line in labels.read_text().splitlines())
-    write_sheet(labels.with_name(name), header, change(rows))
-    return labels.with_name(name)
+def compare(folder, labels, *options):
+    """Returns comparison.csv by feature, and what the command printed."""
+    printed = gpuface("pose-features", "compare", saved(folder, labels), "-o", folder / "study", *options)
+    return pd.read_csv(folder / "study/comparison.csv", index_col="feature"), printed
 
 
-def in_windows(columns, cuts):
-    return ({name: values[a:b] for name, values in columns.items()} for a, b in pairwise(cuts))
+def train(folder, labels, *options):
+    gpuface("pose-features", "train", saved(folder, labels), "-o", folder / "model", *options)
+    return folder / "model"
 
 
-def custom(model, clip, columns, cuts=(0, 122)):
-    windows = list(with_pose_columns(model, clip, in_windows(columns, cuts), "cpu"))
-    return np.column_stack([np.concatenate([window[f"custom_{name}"] for window in windows]) for name in ANGLES])
+def quick_model(folder, labels, landmarks="file"):
+    """Any change in the angles, in their order or in their delay lines changes these bytes."""
+    return train(folder, labels, "--feature", "angles", "--max-epochs", 1, "--landmarks", landmarks).read_bytes()
 
 
-def test_the_best_feature_reaches_the_papers_best_on_the_rendered_sequences(labels, oracle, tmp_path):
-    angles = read_labels(labels).angles
-    assert len(angles) == 732 and np.allclose([angles.min(0), angles.max(0)], RANGES.T)
-    result = study.compare(read_labels(labels), [Feature(name) for name in FEATURES], oracle, Options(max_epochs=60))
-    assert (result.scores["cmhog"].test_error <= [2.7, 1.8, 1.6]).all()
-    assert (result.scores["cmhog"].test_error < result.scores["chog"].test_error).all()
-    assert all((s.left_out_error > s.test_error).all() for s in result.scores.values())
-    assert result.baselines["default pipeline"] == pytest.approx([2, 2, 2], abs=1e-3)
-    assert result.baselines["default pipeline, offset removed"] == pytest.approx([0, 0, 0], abs=1e-3)
-    study.write_report(result, tmp_path)
-    written = read_sheet(tmp_path / "comparison.csv", study.CSV_HEADER)
-    assert written.numbers("test_error_deg")[12:15] == pytest.approx(result.scores["cmhog"].test_error, abs=0.051)
-    assert (tmp_path / "comparison.png").stat().st_size > 10_000 and "whole sequences (6)" in study.as_text(result)
+def test_the_best_feature_reaches_the_papers_best_on_the_rendered_sequences(folder, labels):
+    assert len(labels) == 732
+    assert np.allclose(labels[ANGLES].agg(["min", "max"]), [(-16.3, -27.5, -18.9), (31.1, 17.1, 23.2)])
+    scores, printed = compare(folder, labels, "--max-epochs", 60)
+    errors, features = scores.test_error_deg, scores.dropna()
+    assert (errors["cmhog"] <= [2.7, 1.8, 1.6]).all() and (errors["cmhog"].values < errors["chog"].values).all()
+    assert len(features) == 15 and (features.left_out_error_deg > features.test_error_deg).all()
+    assert (folder / "study/comparison.png").stat().st_size > 10_000 and "whole sequences (6)" in printed
 
 
-def test_the_delay_line_starts_afresh_in_each_sequence_of_a_clip(labels, oracle):
-    halves = rewritten(labels, "halves.csv", lambda rows: [[r[0], int(r[2]) // 60, *r[2:]] for r in rows[:120:3]])
-    read = read_labels(halves)
-    for landmarks, distinct in ((run_pipeline(read, oracle)[0], 9), (given_landmarks(read), 3)):
-        lines = gather(read, landmarks, [Feature("angles")], CPU).values["angles"].view(40, 9, 8)
-        assert [len(lines[row].unique(dim=0)) for row in (0, 19, 20)] == [1, distinct, 1]
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_default_pipeline_is_scored_in_the_trackers_sign(folder, labels, analyzer, sign):
+    tracked = labels[:122].copy()
+    tracked[ANGLES] = (analyzer.video(folder / "sequence1.mp4").to_pandas()[ANGLES] - 2) * [sign, 1, 1]
+    scores, printed = compare(folder, tracked, *QUICK, "--device", "cpu")
+    assert scores.test_error_deg["default pipeline"].tolist() == [2, 2, 2]
+    assert scores.test_error_deg["default pipeline, offset removed"].tolist() == [0, 0, 0]
+    assert [line.split()[1] for line in printed.splitlines() if "opposite sign" in line] == ["yaw"] * (sign < 0)
 
 
-def test_alignment_removes_a_planted_offset_from_the_labels(labels, oracle):
-    shifted = rewritten(
-        labels, "shifted.csv", lambda rows: [[*r[:3], float(r[3]) + 25 * (r[1] == "3"), *r[4:]] for r in rows]
-    )
-    plain, aligned = (
-        study.compare(
-            read_labels(shifted), [Feature("angles")], oracle, Options(align_pairs=pairs, max_epochs=20, folds=6)
-        )
-        for pairs in (0, 15)
-    )
-    assert aligned.scores["angles"].left_out_error[0] < 0.5 * plain.scores["angles"].left_out_error[0]
+@pytest.mark.parametrize("landmarks", ["file", "gpuface"])
+def test_the_delay_line_starts_afresh_in_each_sequence_of_a_clip(folder, labels, landmarks):
+    shutil.copy(folder / "sequence1.mp4", folder / "the same.mp4")
+    whole = labels[:120:3]
+    halves = whole.assign(sequence=whole.frame // 60)
+    two_clips = whole.assign(clip=np.where(whole.frame < 60, "sequence1.mp4", "the same.mp4"))
+    models = [quick_model(folder, each, landmarks) for each in (whole, halves, two_clips)]
+    assert models[0] != models[1] == models[2]
 
 
-def test_a_tracker_that_counts_the_other_way_does_not_make_the_default_pipeline_look_bad(labels, oracle, caplog):
-    mirrored = rewritten(labels, "mirrored.csv", lambda rows: [[*r[:3], -float(r[3]), *r[4:]] for r in rows[:122]])
-    caplog.set_level("INFO", "gpuface")
-    result = study.compare(read_labels(mirrored), [Feature("angles")], oracle, Options(max_epochs=1, folds=2))
-    assert result.baselines["default pipeline"] == pytest.approx([2, 2, 2], abs=1e-3)
-    assert [line.split()[1] for line in caplog.messages if "opposite sign" in line] == ["yaw"]
+def test_frames_without_labels_fill_the_delay_line_unless_the_landmarks_are_the_files(folder, labels):
+    all_listed, few_listed = labels[:118].copy(), labels[:118:3]
+    all_listed.loc[all_listed.frame % 3 > 0, ANGLES] = np.nan
+    assert quick_model(folder, all_listed, "gpuface") == quick_model(folder, few_listed, "gpuface")
+    assert quick_model(folder, all_listed, "file") != quick_model(folder, few_listed, "file")
+
+
+def test_alignment_removes_a_planted_offset_from_the_labels(folder, labels):
+    labels.loc[labels.sequence == 3, "yaw"] += 25
+    options = ("--features", "angles", "--max-epochs", 20, "--folds", 6)
+    (plain, _), (aligned, printed) = compare(folder, labels, *options), compare(folder, labels, *options, "--pairs", 15)
+    assert aligned.left_out_error_deg.iloc[0] < 0.5 * plain.left_out_error_deg.iloc[0]
+    assert printed.count("Aligned sequence") == 5
+
+
+def test_train_then_run_adds_the_models_angles(folder, labels, tmp_path):
+    model = train(folder, labels[122:])
+    gpuface("run", folder / "sequence1.mp4", "-o", tmp_path, "--pose-model", model, "--workers", 1)
+    found = load(tmp_path)["sequence1.mp4"].frames[CUSTOM].to_numpy()
+    assert (np.abs(found - labels[:122][ANGLES].to_numpy()).mean(0) < 5).all()
 
 
 @pytest.mark.parametrize("name", ["angles", "mhog", "cmhog"])
-def test_a_saved_model_gives_its_angles_for_an_unseen_clip_however_it_is_cut(labels, oracle, tmp_path, name):
-    others = rewritten(labels, "others.csv", lambda rows: [[*row[:5], 0, *row[6:]] for row in rows[122:]])
-    study.train(read_labels(others), Feature(name), oracle, Options()).save(tmp_path / "model")
-    model, clip = PoseModel.load(tmp_path / "model"), labels.with_name("sequence1.mp4")
-    assert (model.angles, model.feature) == (("yaw", "pitch"), Feature(name))
-    columns = oracle.clip_columns(clip)
-    columns["x_30"][50:55] = np.nan
-    whole = custom(model, clip, columns)
+def test_a_saved_model_gives_its_angles_for_an_unseen_clip_however_it_is_cut(folder, labels, name):
+    from gpuface.pose_features.features import PoseColumns
+    from gpuface.video import open_video
+
+    model = train(folder, labels[122:].assign(roll=0), "--feature", name, "--landmarks", "file")
+    with safe_open(model, "numpy") as file:
+        about = json.loads(file.metadata()["gpuface_pose_model"])
+    assert (about["angles"], about["feature"]) == (["yaw", "pitch"], {"name": name, "grid": [2, 2], "delay": 9})
+    unseen = labels[:122].copy()
+    unseen.loc[50:54, "x_30"] = np.nan
+
+    def custom(*cuts):
+        columns = {name: np.split(values.to_numpy(), cuts) for name, values in unseen.items()}
+        windows = (dict(zip(columns, window, strict=True)) for window in zip(*columns.values(), strict=True))
+        with open_video(folder / "sequence1.mp4") as video:
+            return pd.concat(map(pd.DataFrame, PoseColumns(model).add(windows, video, "cpu")))[CUSTOM].to_numpy()
+
+    whole = custom()
     assert np.isnan(whole[50:55]).all() and np.isnan(whole[:, 2]).all() and np.isfinite(whole).sum() == 2 * 117
-    assert np.nanmean(np.abs(whole[:, 0] - columns["yaw"] + 2)) < 3.5
-    assert np.allclose(custom(model, clip, columns, (0, 3, 3, 51, 54, 122)), whole, atol=1e-3, equal_nan=True)
+    assert np.nanmean(np.abs(whole[:, 0] - unseen.yaw)) < 3.5
+    assert np.allclose(custom(3, 3, 51, 54), whole, atol=1e-3, equal_nan=True)
 
 
-@pytest.mark.parametrize("colour", [False, True])
-def test_a_folder_of_frames_gives_the_pictures_of_its_rows(tmp_path, colour):
-    for number in (8, 9, 11, 12):
-        cv2.imwrite(str(tmp_path / f"{number}.png"), np.full((20, 20, 3), (0, 10 * number, 0), np.uint8))
-    (tmp_path / "11.png").write_text("torn")
-    levels = [picture.max() for picture in clip_pictures(tmp_path, colour, fps=15)]
-    assert levels == pytest.approx(np.array([80, 90, 120]) * (1 if colour else 0.587), abs=1)
-
-
-def test_colour_features_on_gray_video_are_a_clear_error(gray_labels, oracle, caplog):
-    caplog.set_level("INFO", "gpuface")
-    features = [Feature("hog"), Feature("chog")]
-    with pytest.raises(GpufaceError, match=r"gray-sequence1\.mp4 is gray, but chog"):
-        study.compare(read_labels(gray_labels), features, oracle, Options())
+def test_colour_features_on_gray_video_are_a_clear_error(folder, labels):
+    gray = labels[:122].assign(clip="gray.mp4")
+    with pytest.raises(GpufaceError, match=r"gray\.mp4 is gray, but chog"):
+        compare(folder, gray, "--features", "hog,chog")
     with pytest.raises(GpufaceError, match="is gray, but cmhog"):
-        study.train(read_labels(gray_labels), Feature("cmhog"), oracle, Options())
-    result = study.compare(read_labels(gray_labels), features, oracle, Options(max_epochs=2, folds=3, skip_colour=True))
-    assert list(result.scores) == ["hog"] and any("is gray" in line for line in caplog.messages)
-    clip, model = (
-        gray_labels.with_name("gray-sequence1.mp4"),
-        PoseModel(features[1], ANGLES, np.zeros((3, 19, 24), "f")),
+        train(folder, gray, "--feature", "cmhog", "--landmarks", "file")
+    scores, printed = compare(folder, gray, "--max-epochs", 2, "--folds", 3)
+    assert list(scores.inputs.dropna().index.unique()) == ["angles", "hog", "mhog"] and "is gray" in printed
+
+
+def model_file(path, weights, **changes):
+    about = {"format_version": 1, "feature": {"name": "chog", "grid": [2, 2], "delay": 9}, "angles": ["roll"]}
+    save_file({"weights": weights.astype(np.float32)}, path, {"gpuface_pose_model": json.dumps(about | changes)})
+    return path
+
+
+def test_a_model_file_of_format_1_runs_on_colour_and_fails_a_gray_clip(folder, tmp_path):
+    clips, model = [folder / "sequence1.mp4", folder / "gray.mp4"], model_file(tmp_path / "m", np.ones((1, 19, 24)))
+    report = run(clips, tmp_path / "out", pose_model=model, workers=1)
+    assert report.done == 1 and "is gray" in str(report.failures)
+    assert load(tmp_path / "out")["sequence1.mp4"].frames[CUSTOM].count().tolist() == [0, 0, 122]
+
+
+def test_other_model_files_are_refused(folder, tmp_path):
+    def refused(message, model):
+        with pytest.raises(GpufaceError, match=message):
+            run(folder / "sequence1.mp4", tmp_path / "out", pose_model=model)
+
+    path, weights = tmp_path / "m", np.ones((1, 19, 24))
+    refused("upgrade gpuface", model_file(path, weights, format_version=2))
+    refused("damaged", model_file(path, weights * np.nan))
+    refused("damaged", model_file(path, weights[:, 1:]))
+    refused("damaged", model_file(path, weights, angles=["tilt"]))
+    refused("damaged", model_file(path, weights, feature=3))
+    path.write_bytes(b"text")
+    refused("damaged", path)
+
+
+def test_train_never_replaces_a_file_that_is_not_a_pose_model(folder):
+    path = folder / "labels.csv"
+    before = path.read_bytes()
+    with pytest.raises(GpufaceError, match="is not a pose model"):
+        gpuface("pose-features", "train", path, "-o", path)
+    assert path.read_bytes() == before
+
+
+def test_labels_as_a_spreadsheet_saves_them(folder, labels):
+    (folder / "day").mkdir()
+    shutil.copy(folder / "sequence1.mp4", folder / "day/a.mp4")
+    plain = labels[:30].drop(columns=["pitch", "roll"]).assign(yaw=np.arange(30) - 14.5)
+    odd = plain.assign(
+        yaw=plain.yaw % 360,
+        frame=plain.frame.astype(float),
+        clip=["day\\a.mp4", "day/a.mp4"] * 15,
+        person=["Ann", "ann"] * 15,
+        roll=np.nan,
     )
-    with pytest.raises(VideoError, match="is gray"):
-        custom(model, clip, oracle.clip_columns(clip))
+    text = odd[::-1].rename(columns=str.capitalize).to_csv(index=False, sep=";", decimal=",")
+    assert quick_model(folder, "\ufeffRig 2\n\n" + text.replace("\n", "\n;;;;;\n", 3)) == quick_model(folder, plain)
 
 
-def test_a_model_file_of_format_1_opens_and_others_are_refused(tmp_path):
-    def load(weights, **changes):
-        about = {"format_version": 1, "feature": {"name": "hog", "grid": [2, 2], "delay": 9}, "angles": ["roll"]}
-        save_file({"weights": weights}, tmp_path / "m", {"gpuface_pose_model": json.dumps(about | changes)})
-        return PoseModel.load(tmp_path / "m")
-
-    weights = np.ones((1, 19, 24), np.float32)
-    assert load(weights).angles == ("roll",)
-    with pytest.raises(GpufaceError, match="upgrade gpuface"):
-        load(weights, format_version=2)
-    for broken, changes in (
-        (weights * np.nan, {}),
-        (weights[:, 1:], {}),
-        (weights, {"angles": ["tilt"]}),
-        (weights, {"feature": 3}),
-    ):
-        with pytest.raises(GpufaceError, match="damaged"):
-            load(broken, **changes)
-    (tmp_path / "m").write_bytes(b"text")
-    with pytest.raises(GpufaceError, match="damaged"):
-        PoseModel.load(tmp_path / "m")
-
-
-def test_labels_as_a_spreadsheet_saves_them(tmp_path):
-    (tmp_path / "day").mkdir()
-    (tmp_path / "day/a.mp4").touch()
-    text = (
-        "\ufeffRig 2\n\nYaw;Clip;Frame;Person;Sequence;Roll\n358,5;day\\a.mp4;7,0;Ann;1;\n;;;;;\n2;day/a.mp4;3;ann;1;\n"
-    )
-    (tmp_path / "l.csv").write_bytes(text.encode())
-    read = read_labels(tmp_path / "l.csv")
-    assert (read.frames.tolist(), read.angles.tolist(), read.angle_names) == ([3, 7], [[2], [-1.5]], ("yaw",))
-    assert len(read.runs()) == 1 and set(read.sources) == {tmp_path / "day/a.mp4"}
-
-
-def test_units_in_a_header_and_other_spellings_of_a_name_change_nothing(tmp_path):
-    (tmp_path / "a").touch()
-    text = "clip,frame,person,Yaw (°),pitch_deg,Roll [deg]\na,0,Zoé B,1,-100,179\na,1,ＺOE\u0301  b.,2,80,-178\n"
-    (tmp_path / "l.csv").write_text(text, "utf-8")
-    read = read_labels(tmp_path / "l.csv")
-    assert read.angles.tolist() == [[1, -100, 179], [2, 80, 182]] and len(set(read.people)) == 1
+def test_units_in_a_header_and_other_spellings_of_a_name_change_nothing(folder, labels):
+    plain = labels[:30].assign(pitch=[-100, 80] * 15, roll=[179, 182] * 15)
+    odd = plain.assign(roll=[179, -178] * 15, person=["Zoé B", "ＺOE\u0301  b."] * 15)
+    odd = odd.rename(columns={"yaw": "Yaw (°)", "pitch": "pitch_deg", "roll": "Roll [deg]"})
+    assert quick_model(folder, odd) == quick_model(folder, plain)
+    scores, _ = compare(folder, odd, *QUICK)
+    assert scores.test_error_deg["constant guess"].tolist()[1:] == [90, 1.5]
 
 
 @pytest.mark.parametrize(
@@ -220,40 +223,18 @@ def test_units_in_a_header_and_other_spellings_of_a_name_change_nothing(tmp_path
 )
 def test_bad_labels_are_named(tmp_path, text, message):
     (tmp_path / "a").touch()
-    (tmp_path / "l.csv").write_text(text)
     with pytest.raises(GpufaceError, match=message):
-        read_labels(tmp_path / "l.csv")
+        compare(tmp_path, text)
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda rows: rows[:5], "5 rows have both a face and a yaw"),
-        (lambda rows: [[*r[:2], int(r[2]) + 1, *r[3:]] for r in rows[:122]], "line 123: frame is 122, but .* 0 to 121"),
-        (lambda rows: [[*r[:6], *(float(v) / 320 for v in r[6:])] for r in rows[:30]], "must be in pixels"),
+        (lambda labels: labels[:5], "5 rows have both a face and a yaw"),
+        (lambda labels: labels[:122].assign(frame=range(1, 123)), "line 123: frame is 122, but .* 0 to 121"),
+        (lambda labels: labels[:30].assign(**labels.filter(regex="^[xy]_") / 320), "must be in pixels"),
     ],
 )
-def test_labels_that_do_not_fit_their_clip_are_named(labels, oracle, change, message):
+def test_labels_that_do_not_fit_their_clip_are_named(folder, labels, change, message):
     with pytest.raises(GpufaceError, match=message):
-        study.train(read_labels(rewritten(labels, "bad.csv", change)), Feature("hog"), oracle, Options())
-
-
-def gpuface(*arguments):
-    return subprocess.run([sys.executable, "-m", "gpuface", *map(str, arguments)], capture_output=True, text=True)
-
-
-def test_train_never_replaces_a_file_that_is_not_a_pose_model(labels):
-    before, done = labels.read_bytes(), gpuface("pose-features", "train", labels, "-o", labels)
-    assert done.returncode == 2 and "is not a pose model" in done.stderr and labels.read_bytes() == before
-
-
-def test_train_then_run_adds_the_models_angles(labels, oracle, tmp_path):
-    others, model = rewritten(labels, "five.csv", lambda rows: rows[122:]), tmp_path / "pose.safetensors"
-    for arguments in (
-        ("pose-features", "train", others, "-o", model),
-        ("run", labels.with_name("sequence1.mp4"), "-o", tmp_path, "--pose-model", model, "--workers", 1),
-    ):
-        done = gpuface(*arguments)
-        assert done.returncode == 0, done.stderr
-    table, truth = read_frames(tmp_path / "sequence1.mp4.frames.parquet"), oracle.clip_columns("sequence1.mp4")
-    assert all(np.abs(table[f"custom_{name}"] - truth[name] + 2).mean() < 5 for name in ANGLES)
+        train(folder, change(labels), "--feature", "hog", "--landmarks", "file")

@@ -76,15 +76,15 @@ def test_training_from_nothing_resumes_and_builds_every_part(photos, tmp_path, m
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch:
         patch.setattr(build, "train_refiner", interrupt)
         patch.setattr(build, "build_votes", lambda *_: load_model(MODEL).tensors)
         patch.setattr(build, "build_exemplar_patches", lambda *_: {})
-        build.train([photos], tmp_path / "model", effort=0.0001)
+        assert train(photos, "-o", tmp_path / "model", *QUICK).exit_code == 130
     (checkpoint,) = tmp_path.glob(".*/finder.safetensors")
     saved = checkpoint.stat().st_mtime_ns
     monkeypatch.setattr(build.shutil, "rmtree", lambda _: None)
-    build.train([photos], tmp_path / "model", effort=0.0001)
+    assert train(photos, "-o", tmp_path / "model", *QUICK).exit_code == 0
     assert checkpoint.stat().st_mtime_ns == saved
     assert shapes(tmp_path / "model") == shapes(MODEL)
     assert all(value.isfinite().all() for value in load_model(tmp_path / "model").tensors.values())
