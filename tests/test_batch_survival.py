@@ -9,7 +9,6 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -37,7 +36,7 @@ from batch_support import (
 import gpuface
 from gpuface import GpufaceError
 from gpuface.batch import cluster as dask_worker
-from gpuface.batch.cluster import own_worker_numbers, worker_numbers
+from gpuface.batch.cluster import own_worker_numbers
 from gpuface.core.devices import resolve_devices
 from gpuface.core.release import DEMO_CLIP
 from gpuface.engine.link import Placement
@@ -281,9 +280,10 @@ def test_dask_cuts_a_long_clip_and_goes_on_without_a_worker_that_cannot_start(cl
 def test_a_machines_dask_workers_take_its_gpus_in_turn_and_at_most_twice(places, expected, monkeypatch):
     cluster = {f"{host}:{n}": {"host": host, "name": n, "nthreads": 2} for host in "ab" for n in (2, 0, 4, 1, 3)}
     monkeypatch.setattr("gpuface.engine.link.placements", lambda *_: nullcontext(Placement(places)))
-    monkeypatch.setitem(sys.modules, "distributed", mock.Mock())
+    monkeypatch.setitem(sys.modules, "distributed", distributed := mock.Mock())
+    distributed.get_client().scheduler_info.return_value = {"workers": cluster}
     for name, wanted in enumerate(expected):
-        monkeypatch.setattr(dask_worker, "own_worker_numbers", partial(worker_numbers, cluster, f"b:{name}"))
+        distributed.get_worker().address = f"b:{name}"
         with mock.patch.object(dask_worker, "Worker") as worker_type:
             worker_type.return_value.do.return_value = ["done"]
             answer = dask_worker.do_task(dask_worker.Run("run", 60, mock.Mock()), mock.Mock())

@@ -18,7 +18,7 @@ from functools import partial
 from typing import Any
 
 from gpuface.batch.tasks import Failed, Message, Setup, Task
-from gpuface.batch.workers import POLL_S, CannotStartError, Worker
+from gpuface.batch.workers import POLL_S, Worker
 from gpuface.core.devices import resolve_devices
 from gpuface.core.errors import GpufaceError
 
@@ -31,6 +31,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Run:
+    """What goes to a Dask worker with each task."""
+
     id: str
     timeout_s: float
     setup: Setup
@@ -70,7 +72,7 @@ class _Host:
                 return list(worker.do(task))
             finally:
                 idle.put(worker)
-        except CannotStartError as error:
+        except GpufaceError as error:
             self.problem = str(error)
             return []
 
@@ -79,14 +81,11 @@ class _Host:
         from gpuface.engine.link import placements
 
         setup = self.run.setup
-        try:
-            placing = placements(setup.config, setup.device, setup.decoder, self.run.id, setup.activities)
-            plan = self.resources.enter_context(placing)
-        except GpufaceError as error:
-            raise CannotStartError(error) from None
+        placing = placements(setup.config, setup.device, setup.decoder, self.run.id, setup.activities)
+        plan = self.resources.enter_context(placing)
         numbers = [number for number in own_worker_numbers() if number < plan.workers(number + 1)]
         if not numbers:
-            raise CannotStartError(f"its machine's GPUs have all the workers that --decoder {setup.decoder} allows")
+            raise GpufaceError(f"its machine's GPUs have all the workers that --decoder {setup.decoder} allows")
         idle: queue.LifoQueue[Worker] = queue.LifoQueue()
         for number in numbers:
             worker = Worker(self.run.timeout_s, partial(lambda n: (setup, plan.places[n % len(plan.places)]), number))
@@ -133,14 +132,11 @@ def _end_if_idle(host: _Host, tasks_begun: int) -> None:
 
 
 def own_worker_numbers() -> range:
+    """Numbers a machine's threads from 0, going round its Dask workers by name, which outlasts a restart."""
     from distributed import get_client, get_worker
 
-    return worker_numbers(get_client().scheduler_info(n_workers=-1)["workers"], get_worker().address)
-
-
-def worker_numbers(dask_workers: dict[str, dict[str, Any]], address: str) -> range:
-    """Numbers a machine's threads from 0, going round its Dask workers by name, which outlasts a restart."""
-    own = dask_workers[address]
+    dask_workers = get_client().scheduler_info(n_workers=-1)["workers"]
+    own = dask_workers[get_worker().address]
     names = sorted(str(other["name"]) for other in dask_workers.values() if other["host"] == own["host"])
     return range(names.index(str(own["name"])), len(names) * own["nthreads"], len(names))
 

@@ -40,6 +40,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(slots=True)
 class InputClip:
+    """A clip as it was found, before its video is read."""
+
     source: str  # absolute
     route: str  # the absolute path by which it was reached, which differs from `source` below a link to a folder
     depth: int  # how many of the route's last parts make its name
@@ -191,6 +193,8 @@ def with_epochs(clips: list[InputClip], path: Path) -> list[InputClip]:
 
 
 class _Finder:
+    """Expands one input at a time, and notes the folders of numbered pictures that it meets."""
+
     def __init__(self, output: Path, fps: float | None, has_epochs: bool) -> None:
         self._has_epochs = has_epochs
         self.frame_folders: list[str] = []
@@ -208,16 +212,16 @@ class _Finder:
             yield from self._matches(path)
         elif path.suffix.lower() in LIST_SUFFIXES and not path.is_dir():
             for listed, problem in read_list(path, self._has_epochs):
-                yield from [self._file(listed, problem=problem)] if problem else self._below(listed)
+                yield from [self._file(listed, problem=problem)] if problem else self._file_or_folder(listed)
         else:
-            yield from self._below(path)
+            yield from self._file_or_folder(path)
 
-    def _below(self, path: Path, depth: int = 1) -> Iterator[InputClip]:
+    def _file_or_folder(self, path: Path) -> Iterator[InputClip]:
         if not path.is_dir():
-            yield self._file(path, depth)
+            yield self._file(path)
         else:
             real = os.path.realpath(path)
-            yield from self._walk(real, real, depth, ())
+            yield from self._walk(real, real, 1, ())
 
     def _file(self, path: Path, depth: int = 1, problem: str = "") -> InputClip:
         # The file's own name is kept even if it is a link: archives such as git-annex link to names that mean nothing.
@@ -326,7 +330,7 @@ def read_list(path: Path, has_epochs: bool) -> list[tuple[Path, str]]:
 
 
 def _likeness_to_a_clip(path: Path, text: str) -> int:
-    exists = bool(text and _places(path, text))
+    exists = bool(text and _existing_paths(path, text))
     is_comment = text.startswith("#") and not exists
     return 0 if is_comment else exists + is_video_name(text)
 
@@ -345,13 +349,13 @@ def _explain_titles(path: Path, above: list[Row]) -> None:
 
 
 def _locate(path: Path, line: int, text: str) -> Path | None:
-    found = _places(path, text)
+    found = _existing_paths(path, text)
     if len(found) > 1 and len(set(map(os.path.realpath, found))) > 1:
         raise GpufaceError(f"{path}, line {line}: {text!r} is both beside the list and here; give its full path")
     return found[0] if found else None
 
 
-def _places(path: Path, text: str) -> list[Path]:
+def _existing_paths(path: Path, text: str) -> list[Path]:
     """An entry is relative to the list's folder or to the working folder, and may be spelled as on another system."""
     if is_url(text):
         return []

@@ -112,10 +112,6 @@ def go_on() -> tuple[Advanced, Result | None]:
 # In the run's own process.
 
 
-class CannotStartError(GpufaceError):
-    pass
-
-
 class _Process(SpawnProcess):
     """A fresh interpreter, as FAISS and CUDA don't survive a fork."""
 
@@ -176,7 +172,7 @@ class Worker:
         self._closed: Future[Any] = Future()
 
     def start(self) -> None:
-        """Returns once it is ready for a task. Raises CannotStartError."""
+        """Returns once it is ready for a task. Raises GpufaceError if it cannot start."""
         if self._pool:
             return
         timeout_s = max(self._timeout_s, MIN_START_TIMEOUT_S)
@@ -190,7 +186,7 @@ class Worker:
             except Exception as error:
                 self._kill()
                 if not attempts_left:
-                    raise CannotStartError(_failure(error, timeout_s).reason) from None
+                    raise GpufaceError(_failure(error, timeout_s).reason) from None
 
     def do(self, task: Task) -> Iterator[Message]:
         """Yields the task's progress, then its result. If the process is lost, `start` gives it a new one."""
@@ -339,7 +335,7 @@ class LocalPool:
             self._news.put(error)
 
     def _give_up_on_one(self, error: Exception) -> None:
-        if not isinstance(error, CannotStartError):
+        if not isinstance(error, GpufaceError):
             raise error
         self._given_up += 1
         if self._given_up >= min(len(self._workers), self.size):

@@ -26,6 +26,8 @@ CHANGED = "this is not the video that was analysed: run it again"
 
 
 class StoredClip:
+    """A clip as its status file described it when it was read. `held` gives it as it is by now."""
+
     def __init__(self, files: ClipFiles, record: Status) -> None:
         self.files = files
         self.record = record
