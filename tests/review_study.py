@@ -6,8 +6,6 @@ import pytest
 from stored_trips import gpuface, store
 from trips import Trip
 
-from gpuface.review.site import write_review
-
 TRIP, OTHER = "car/trip.mp4", "other.mp4"
 ZONES = "[zones]\nmirror = { yaw = [15, 50], pitch = [-15, 15] }\nlap = { yaw = [-15, 15], pitch = [15, 60] }\n"
 
@@ -20,7 +18,7 @@ def store_study(folder, seed=0):
     store(folder, OTHER, other.columns())
     (config := folder.with_suffix(".toml")).write_text(ZONES)
     gpuface("events", folder, "--config", config)
-    write_review(folder)
+    gpuface("review", folder, status=1)  # as the videos are gone
     return folder
 
 

@@ -1,4 +1,5 @@
 import dataclasses
+import re
 import shutil
 
 import av
@@ -10,11 +11,8 @@ from stored_trips import gpuface, level_of, store, write_video
 from trips import Trip, eventful_trip
 
 from gpuface.behaviour.findings import find
-from gpuface.core.columns import GAZE
 from gpuface.core.event_settings import EventSettings
 from gpuface.review import drawing
-from gpuface.review.overlay import has_overlay
-from gpuface.store.folder import ResultFolder
 
 
 def frames_of(path):
@@ -23,6 +21,12 @@ def frames_of(path):
         assert (codec.name, codec.pix_fmt) == ("h264", "yuv420p")
         frames = list(container.decode(video=0))
     return [frame.time for frame in frames], [frame.to_ndarray(format="rgb24").astype(int) for frame in frames]
+
+
+def page_without_drawing(folder):
+    """The review page's list, which names each clip's picture and says what is amiss with it."""
+    gpuface("review", folder, "--overlay-minutes", 0)
+    return (folder / "review/overview.js").read_text()
 
 
 def has_marks(picture):
@@ -75,7 +79,7 @@ def test_gaze_and_nose_point_the_same_way_at_the_same_angles(yaw, pitch):
 def test_the_panel_says_what_the_states_say_whatever_the_gaps_are():
     columns = eventful_trip().columns()
     states = find(columns, EventSettings()).states
-    columns |= Trip(20).columns() | dict.fromkeys(GAZE, np.zeros(300))
+    columns |= Trip(20).columns() | dict.fromkeys(["gaze_yaw", "gaze_pitch"], np.zeros(300))
     states = dataclasses.replace(states, zone=np.where(states.head_off_road, "rétroviseur", ""))
     shown = [{line.label: line.text for line in drawing.panel_lines(columns, states, row)} for row in range(300)]
     for label, text, state in (
@@ -92,7 +96,7 @@ def test_an_anonymous_overlay_needs_no_video_shows_none_and_leaves_the_other_alo
     columns, out = Trip(1).lose_head(0.5, 1).columns(), tmp_path / "out"
     store(out, "ann-smith.mp4", columns, "libx264")
     gpuface("overlay", out, "--anonymous")
-    assert not has_overlay(ResultFolder(out).clips[0])
+    assert "No marks on this video" in page_without_drawing(out)
     gpuface("overlay", out)
     ordinary, anonymous = out / "ann-smith.mp4.overlay.mp4", out / "ann-smith.mp4.anonymous.mp4"
     ordinary_bytes, with_video = ordinary.read_bytes(), frames_of(anonymous)
@@ -114,10 +118,9 @@ def test_an_overlay_is_drawn_again_only_when_what_it_shows_changes(tmp_path):
     gpuface("overlay", out)
     assert (out / "a.mp4.overlay.mp4").stat().st_mtime_ns == drawn
     gpuface("events", out, "--open-gap", 0.13)
-    (clip,) = ResultFolder(out).clips
-    assert has_overlay(clip, any_states=True) and not has_overlay(clip)
+    assert re.search(r'overlay\.mp4\?\d+","note":"The overlay\'s panel is older', page_without_drawing(out))
     gpuface("overlay", out)
-    assert has_overlay(ResultFolder(out).clips[0])
+    assert re.search(r'overlay\.mp4\?\d+","note":""', page_without_drawing(out))
 
 
 def test_an_activity_is_named_on_its_frames(tmp_path):

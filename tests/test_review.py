@@ -8,21 +8,22 @@ import pytest
 from stored_trips import gpuface, store
 from trips import Trip
 
-from gpuface.behaviour.findings import find
-from gpuface.core.errors import GpufaceError
-from gpuface.core.event_settings import EventSettings
+from gpuface import GpufaceError
 from gpuface.review import site
-from gpuface.review.page_folder import covered_seconds, items_of
 
 
 def overview_of(folder):
     return json.loads((folder / "review/overview.js").read_text().removeprefix("overviewLoaded(").removesuffix(");\n"))
 
 
+def review(folder, *options):
+    gpuface("review", folder, *options, status=1)  # as made-up trips have no video
+
+
 def test_doubtful_stretches_come_worst_first(tmp_path):
     trip = Trip(20).lose_head(1, 4).lose_face(6, 9).set(["pose_confidence"], 12, 15, 0.3).lose_face(17, 17.1)
     store(tmp_path / "out", "trip.mp4", trip.columns())
-    site.write_review(tmp_path / "out")
+    review(tmp_path / "out")
     assert [
         (item["reason"], item["start"], item["end"]) for item in overview_of(tmp_path / "out")["clips"][0]["doubtful"]
     ] == [
@@ -32,16 +33,22 @@ def test_doubtful_stretches_come_worst_first(tmp_path):
     ]
 
 
-def test_time_with_unclear_eyes_is_doubtful():
-    findings = find(Trip(10).columns(), EventSettings())
-    unclear = (np.arange(150) >= 30) & (np.arange(150) < 75)
-    [item] = items_of(replace(findings, states=replace(findings.states, eyes_unclear=unclear)), [])
+def test_time_with_unclear_eyes_is_doubtful(tmp_path, monkeypatch):
+    def with_unclear_eyes(*arguments, findings_of=site.findings_of, **options):
+        findings = findings_of(*arguments, **options)
+        unclear = (np.arange(150) >= 30) & (np.arange(150) < 75)
+        return replace(findings, states=replace(findings.states, eyes_unclear=unclear))
+
+    monkeypatch.setattr(site, "findings_of", with_unclear_eyes)
+    store(tmp_path / "out", "trip.mp4", Trip(10).columns())
+    review(tmp_path / "out")
+    [item] = overview_of(tmp_path / "out")["clips"][0]["doubtful"]
     assert (item["reason"], item["start"], item["end"], item["doubt"]) == ("eyes unclear", 2000, 5000, 0.7)
 
 
 def test_doubtful_time_counts_overlaps_once():
     spans = [(3000, 6000), (1000, 4000), (2000, 3000), (8000, 9000)]
-    assert covered_seconds([{"start": start, "end": end} for start, end in spans]) == 6
+    assert site.covered_seconds([{"start": start, "end": end} for start, end in spans]) == 6
 
 
 def test_someone_elses_folder_is_left_alone(tmp_path):
@@ -60,7 +67,7 @@ def test_a_merge_reaches_the_page_and_touches_only_the_clips_that_it_names(tmp_p
     folder = tmp_path / "out"
     for seed, name in enumerate(("a.mp4", "b.mp4")):
         store(folder, name, Trip(10, seed=seed).open_mouth(3, 6).columns())
-    site.write_review(folder)
+    review(folder)
     first, second = (folder / f"review/clips/{clip['id']}.js" for clip in overview_of(folder)["clips"])
     written = second.stat().st_mtime_ns
     (corrections := tmp_path / "a.csv").write_text("clip,action,kind,start_s,end_s\na,add,blink,8,8.2\n")
@@ -76,10 +83,10 @@ def test_a_page_lists_a_bounded_number_of_clips_and_says_so(tmp_path, monkeypatc
     monkeypatch.setattr(site, "MAX_CLIPS", 2)
     for name in ("P1/a.mp4", "P1/b.mp4", "P2/c.mp4"):
         store(tmp_path / "out", name, Trip(1).columns())
-    site.write_review(tmp_path / "out")
+    review(tmp_path / "out")
     overview = overview_of(tmp_path / "out")
     assert (len(overview["clips"]), overview["isCut"]) == (2, True) and "choose others with --clip" in caplog.text
-    site.write_review(tmp_path / "out", names=["P2"])
+    review(tmp_path / "out", "--clip", "P2")
     gpuface("events", tmp_path / "out")
     assert [clip["name"] for clip in overview_of(tmp_path / "out")["clips"]] == ["P2/c.mp4"]
 

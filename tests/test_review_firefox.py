@@ -5,10 +5,8 @@ import socket
 
 import pytest
 from review_page import events_in, level_in, merge, wait_until
-from stored_trips import MARKUP, level_of, store
+from stored_trips import MARKUP, gpuface, level_of, store
 from trips import Trip
-
-from gpuface.review.site import write_review
 
 # On top of Marionette's own, which turn off updates, telemetry and safe browsing.
 QUIET = {
@@ -59,10 +57,10 @@ def test_opening_seeking_and_saving(firefox, tmp_path):
     folder = tmp_path / "out"
     store(folder, MARKUP, Trip(6).close_eyes(3, 4.5).columns(), "libx264")
     store(folder, "b.avi", Trip(2).columns(), "mpeg4")
-    index, _ = write_review(folder, overlay_minutes=0.001)
+    gpuface("review", folder, "--overlay-minutes", 0.001)
 
     for name in ("b.avi", MARKUP):  # an overlay, and a source
-        firefox.navigate(index.as_uri())
+        firefox.navigate((folder / "review/index.html").as_uri())
         firefox.find_element("link text", name).click()
         shows(0)
         for command, frame in (("secondOn", 15), ("frameBack", 14)):

@@ -18,8 +18,7 @@ from review_page import browser, events_in, merge, page, tab  # noqa: F401
 from stored_trips import MARKUP, gpuface, level_of, store, write_video
 from trips import Trip
 
-from gpuface.core.errors import GpufaceError
-from gpuface.review.site import write_review
+from gpuface import GpufaceError
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +85,7 @@ def test_variable_rate_video_shows_the_frame_named(page, tmp_path):
     """In the source, Chromium would show key frame 250 for the two frames before it."""
     times = np.append(np.arange(230) / 30, 230 / 30 + np.arange(30) / 7)
     store(tmp_path / "out", "phone.mp4", Trip(len(times), fps=1).columns() | {"time_s": times}, "libx264")
-    write_review(tmp_path / "out", overlay_minutes=0.001)
+    gpuface("review", tmp_path / "out", "--overlay-minutes", 0.001)
     page.open(tmp_path / "out", "phone.mp4")
     for frame in (249, 248, 259):
         page.evaluate("frame => player.seek(frame)", frame)
@@ -100,7 +99,7 @@ def test_a_run_of_some_epochs_shows_those_one_after_another(page, tmp_path):
     some = {name: values[kept] for name, values in columns.items()} | {"calibration_only": seconds[kept] == 8}
     with mock.patch("stored_trips.write_video", lambda path, _, *how, **more: write_video(path, columns["time_s"])):
         store(tmp_path / "out", "a.mp4", some, "libx264", info={"spans": [[2, 4], [14, 17]]})
-    write_review(tmp_path / "out")
+    gpuface("review", tmp_path / "out")
     assert av.open(tmp_path / "out/a.mp4.overlay.mp4").streams.video[0].frames == 75
     page.open(tmp_path / "out", "a.mp4")
     page.click_at(3.95)
@@ -118,11 +117,12 @@ def test_the_page_works_before_its_overlays_are_drawn(page, tmp_path):
     folder, before = tmp_path / "out", []
     store(folder, "b.avi", Trip(1).columns(), "mpeg4")
 
-    def look(_):
-        page.open(folder, "b.avi")
+    def look(announcement, **_):
+        page.open(announcement.removeprefix("Open "), "b.avi")
         before.append(page.inner_text("#no-picture"))
 
-    write_review(folder, on_ready=look)
+    with mock.patch("builtins.print", look):
+        gpuface("review", folder)
     assert "not drawn yet" in before[0]
     page.reload()
     assert shows_its_frame(page)
@@ -189,6 +189,14 @@ def test_playing_on_leaves_the_selection_and_the_list_follows(page, original):
     page.wait("player.time() > 3200")
     assert set(page.statuses()) == {""}
     assert "eyes off road" in page.entries("[aria-current]")[0]
+
+
+def test_play_that_is_pressed_while_the_video_loads_starts_from_the_frame_shown(page, original):
+    page.open(original, MARKUP)
+    page.click_at(3.1)
+    page.evaluate("player.video.load(), $('play').click()")
+    page.wait("player.frame !== 46")
+    assert page.frame() > 46
 
 
 def test_a_span_is_coded_blind_and_the_pages_file_is_scored_and_fitted(page, tmp_path):
@@ -291,7 +299,7 @@ def test_ten_thousand_clips_sort_and_filter_and_a_long_status_leaves_the_names_w
 
 def test_a_two_hour_trip_can_be_sought_to_the_frame(page, tmp_path):
     store(tmp_path / "out", "long.mp4", Trip(7200, 2, noise=0).close_eyes(7000, 7003).columns())
-    write_review(tmp_path / "out")
+    gpuface("review", tmp_path / "out", status=1)  # it has no video
     page.open(tmp_path / "out", "long.mp4")
     page.click("#whole")
     assert 5000 < page.frame() < 7200

@@ -8,9 +8,7 @@ import random
 import pandas as pd
 from review_page import browser, events_in, merge, page, tab  # noqa: F401
 from review_study import OTHER, TRIP, folder, original, store_study  # noqa: F401
-
-from gpuface.behaviour.verdicts import family
-from gpuface.review.site import write_review
+from stored_trips import gpuface
 
 
 def of_kind(events, kind):
@@ -218,6 +216,10 @@ def random_keys(chance, count):
     return [key for _ in range(count) for key in chance.choice(steps)()]
 
 
+def family(kind):
+    return "blink" if kind == "long_closure" else kind
+
+
 def as_joined(events):
     """Events of one family that share a frame are one row of events.csv, named after the longest."""
     groups = []
@@ -277,7 +279,7 @@ def test_the_card_says_what_rejecting_tracking_does_and_the_list_shows_it(page, 
 def test_verdicts_belong_to_the_video_and_not_to_the_folder(page, folder, tmp_path):
     page.open(folder, TRIP)
     page.press("j r")
-    write_review(folder.rename(tmp_path / "renamed"))
+    gpuface("review", folder.rename(tmp_path / "renamed"), status=1)
     page.open(tmp_path / "renamed", TRIP)
     assert page.statuses()[0] == "rejected"
     assert page.inner_text("#save-text") == "Save corrections (1 new)"
@@ -366,7 +368,7 @@ def test_every_correction_can_be_made_with_the_mouse(page, folder):
 
 
 def test_verdicts_left_unsaved_by_version_1_can_be_saved(page, folder, tmp_path):
-    write_review(folder)
+    gpuface("review", folder, status=1)
     page.open(folder)
     row = {"clip": TRIP, "action": "reject", "kind": "yawn", "start": 9, "end": 12, "newKind": "", "direction": ""}
     page.evaluate("text => localStorage.setItem(overview.version1Key, text)", json.dumps([row | {"unsaved": True}]))
