@@ -10,7 +10,7 @@ from gpuface.core.errors import GpufaceError, printable
 from gpuface.core.files import short_hash
 from gpuface.core.progress import on_all_cores
 from gpuface.review.overlay import write_excerpt
-from gpuface.review.page_folder import MAX_CLIPS, Json, PageFolder, clock_data, zones_of
+from gpuface.review.page_folder import MAX_CLIPS, Json, PageFolder, clip_basics
 from gpuface.sheets.sheet import read_sheet
 from gpuface.store.clip import StoredClip
 from gpuface.store.folder import ResultFolder
@@ -85,8 +85,9 @@ def _write_spans(clip: StoredClip, spans: list[SpanToCode], page: PageFolder) ->
             for row in rows.values():
                 start_s, stop_s = max(row["start"] / 1000 - MARGIN_S, 0), row["end"] / 1000 + MARGIN_S
                 timeline = Timeline(write_excerpt(clip, video, start_s, stop_s, page.video(row["id"])))
-                data = clock_data(timeline.starts, timeline.ends, timeline.starts - timeline.starts[0])
-                page.write_clip(row["id"], data | {"items": [], "lanes": [], "zones": zones_of(clip.settings())})
+                shown_s = timeline.starts - timeline.starts[0]
+                data = clip_basics(timeline.starts, timeline.ends, shown_s, clip.settings())
+                page.write_clip(row["id"], data | {"items": [], "lanes": []})
                 row |= {"viewable": True, "picture": {"url": page.url_of(page.video(row["id"]))}}
     except GpufaceError as error:
         log.warning("%s has no picture: %s", printable(clip.name), printable(f"{clip.source}: {error}"))

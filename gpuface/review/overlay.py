@@ -89,17 +89,15 @@ def browsers_play_source(clip: StoredClip) -> bool:
     if clip.source.suffix.lower() not in (".mp4", ".m4v") or clip.source.is_dir() or clip.info.get("spans"):
         return False
     with suppress(av.FFmpegError, OSError, GpufaceError), Reader(clip.source) as reader:
-        container, stream = reader.container, reader.stream
         intervals = np.diff(clip.frames(["time_s"])["time_s"])
         is_uneven = len(intervals) > 0 and intervals.max() > MAX_EVEN_RATIO * intervals.min()
         # Chromium finds key frames by decoding time. With B-frames at an uneven rate, it overshoots by a frame or two.
-        overshoots = stream.codec_context.has_b_frames and is_uneven
+        overshoots = reader.codec.has_b_frames and is_uneven
         return (
-            "mp4" in container.format.name
-            and stream.codec_context.name == "h264"
-            and stream.codec_context.pix_fmt in ("yuv420p", "yuvj420p")
-            and len(container.streams.video) == 1
-            and not stream.start_time
+            (reader.format, reader.codec.name) == ("mov", "h264")
+            and reader.codec.pix_fmt in ("yuv420p", "yuvj420p")
+            and len(reader.container.streams.video) == 1
+            and not reader.stream.start_time
             and not overshoots
         )
     return False

@@ -9,12 +9,12 @@
 const REPLAY_MARGIN = 1000;
 const KEY_NAMES = { " ": "space", escape: "esc", arrowleft: "←", arrowright: "→" };
 
-const isOpen = () => Boolean(view.data);
+const hasClip = () => Boolean(view.data);
 const onItem = () => Boolean(view.selection());
 const onEvent = () => onItem() && !isStretch(view.selection());
 const onLook = () => onEvent() && hasDirection(view.selection().kind);
 const onGlance = () => onEvent() && hasZone(view.selection().kind);
-const onMarks = () => isOpen() && Boolean(view.marks);
+const onMarks = () => hasClip() && Boolean(view.marks);
 const onOwnVerdict = () => !isCoding() && onItem() && view.selection().opinions.some(isMine);
 const canFinish = () => isCoding() && player.canPlay() && !view.marks;
 const takesKind = () => onEvent() || onMarks();
@@ -33,7 +33,7 @@ const COMMANDS = {
   accept: { keys: ["a"], when: () => onItem() && !isCoding(), judges: true, run: accept },
   reject: { keys: ["r"], when: onItem, judges: true, run: reject },
   withdraw: { keys: ["w"], when: onOwnVerdict, judges: true, run: withdraw },
-  undo: { keys: ["u"], when: () => isOpen() && logbook.lastAction().length > 0, run: undo },
+  undo: { keys: ["u"], when: () => hasClip() && logbook.lastAction().length > 0, run: undo },
   finish: { keys: ["f"], when: canFinish, judges: true, run: () => coding.finish() },
 
   begin: { keys: ["b"], when: onEvent, judges: true, run: () => moveEdge("first", player.frame) },
@@ -42,21 +42,21 @@ const COMMANDS = {
   nextDirection: { keys: ["d"], when: onLook, judges: true, run: nextDirection },
   nextZone: { keys: ["z"], when: onGlance, judges: true, run: nextZone },
 
-  markFirst: { keys: ["i"], when: isOpen, run: () => view.mark("first") },
-  markLast: { keys: ["o"], when: isOpen, run: () => view.mark("last") },
-  unmark: { keys: ["escape"], when: onMarks, run: () => view.setMarks(null) },
+  markFirst: { keys: ["i"], when: hasClip, run: () => view.mark("first") },
+  markLast: { keys: ["o"], when: hasClip, run: () => view.mark("last") },
+  unmark: { keys: ["escape"], when: onMarks, run: () => view.choose(null) },
   rejectTracking: { keys: ["t"], when: onMarks, judges: true, run: rejectMarkedTracking },
 
-  next: { keys: ["j", "arrowdown"], when: isOpen, repeats: true, run: () => view.step(1) },
-  previous: { keys: ["k", "arrowup"], when: isOpen, repeats: true, run: () => view.step(-1) },
+  next: { keys: ["j", "arrowdown"], when: hasClip, repeats: true, run: () => view.step(1) },
+  previous: { keys: ["k", "arrowup"], when: hasClip, repeats: true, run: () => view.step(-1) },
   play: { keys: [" "], when: () => player.canPlay(), run: togglePlay },
   replay: { keys: ["enter"], when: () => player.canPlay() && onItem(), run: replay },
-  frameBack: { keys: ["arrowleft"], when: isOpen, repeats: true, run: () => player.seek(player.frame - 1) },
-  frameOn: { keys: ["arrowright"], when: isOpen, repeats: true, run: () => player.seek(player.frame + 1) },
-  secondBack: { keys: ["shift+arrowleft"], when: isOpen, repeats: true, run: () => player.skip(-1000) },
-  secondOn: { keys: ["shift+arrowright"], when: isOpen, repeats: true, run: () => player.skip(1000) },
-  zoomIn: { keys: ["+", "="], when: isOpen, run: () => timelines.zoom(1 / 3) },
-  zoomOut: { keys: ["-"], when: isOpen, run: () => timelines.zoom(3) },
+  frameBack: { keys: ["arrowleft"], when: hasClip, repeats: true, run: () => player.seek(player.frame - 1) },
+  frameOn: { keys: ["arrowright"], when: hasClip, repeats: true, run: () => player.seek(player.frame + 1) },
+  secondBack: { keys: ["shift+arrowleft"], when: hasClip, repeats: true, run: () => player.skip(-1000) },
+  secondOn: { keys: ["shift+arrowright"], when: hasClip, repeats: true, run: () => player.skip(1000) },
+  zoomIn: { keys: ["+", "="], when: hasClip, run: () => timelines.zoom(1 / 3) },
+  zoomOut: { keys: ["-"], when: hasClip, run: () => timelines.zoom(3) },
 
   save: { keys: ["s"], judges: true, run: save },
   saveStrays: { run: () => saveCorrections(logbook.strays, fileName("corrections-other-clips")) },

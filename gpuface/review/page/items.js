@@ -1,7 +1,7 @@
 // The things to judge, and what a reviewer can say of them.
 //
 // The page has two rules. A verdict is on one item and changes no other. Of the verdicts on an item, the newest stands.
-// review/clip_data.py gives each item as a subject with any of
+// review/site.py gives each item as a subject with any of
 //   found, direction, zone, confidence   whether gpuface found it, and as what
 //   doubt, reason                        how doubtful it is, and why
 //   rows                                 the merged rows on it

@@ -20,16 +20,15 @@ function renderCard() {
   $("card-effect").classList.toggle("warning", Boolean(words.warns));
   $("card").style.borderColor = item ? colourOf(item.kind) : "";
 
-  const isEvent = Boolean(item) && !isStretch(item);
   $("verdicts").hidden = !item;
   $("marked").hidden = !view.marks;
-  $("kinds").hidden = !isEvent && !view.marks;
-  $("edges").hidden = $("aims").hidden = !isEvent;
+  $("kinds").hidden = !takesKind();
+  $("edges").hidden = $("aims").hidden = !onEvent();
   for (const button of $("kinds").querySelectorAll("button")) button.ariaPressed = button.dataset.value === item?.kind;
   for (const button of $("directions").children) button.ariaPressed = button.dataset.value === item?.direction;
-  if (!$("kinds").hidden) fillMenu($("activity"), knownActivities(), item?.kind, "activity", kindText);
-  if (isEvent) fillMenu($("zone"), knownZones(), item.zone, "zone", String);
-  $("zone").disabled = !isEvent || !hasZone(item.kind);
+  if (takesKind()) fillMenu($("activity"), knownActivities(), item?.kind, "activity", kindText);
+  if (onEvent()) fillMenu($("zone"), knownZones(), item.zone, "zone", String);
+  $("zone").disabled = !onGlance();
   $("opinions").replaceChildren(...(item && !isCoding() ? opinionRows(item) : []));
 }
 

@@ -56,7 +56,11 @@ const player = {
   start() {
     this.video.onplay = () => this.follow();
     this.video.onended = () => this.playedTo(this.clock.length - 1);
-    this.video.onloadedmetadata = () => this.seek(this.frame);
+    this.video.onloadedmetadata = () => {
+      const wasAskedToPlay = this.isPlaying;
+      this.seek(this.frame);
+      if (wasAskedToPlay) this.play(this.stopAt);
+    };
     this.video.onseeking = () => this.video.classList.add("behind");
     this.video.onseeked = () => this.checkSeek();
     this.video.onerror = () => {
@@ -154,7 +158,7 @@ const player = {
   play(stopAt = Infinity) {
     if (this.frame === this.clock.length - 1) this.seek(0);
     Object.assign(this, { stopAt, isPlaying: true });
-    this.video.play().catch(() => {}); // a seek may interrupt it
+    if (this.video.readyState) this.video.play().catch(() => {}); // a seek may interrupt it
   },
 
   follow() {

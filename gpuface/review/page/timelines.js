@@ -1,8 +1,8 @@
 // A clip's events and signals against time, and what the mouse does on them.
 
 const COLOURS = new Map([
-  ...[["blink", "#56b4f0"], ["long_closure", "#f05a28"], ["yawn", "#f0e442"]],
-  ...[["head_off_road", "#d68cc8"], ["eyes_off_road", "#3fd0a8"], ["tracking", "#8a93a3"]],
+  ["blink", "#56b4f0"], ["long_closure", "#f05a28"], ["yawn", "#f0e442"],
+  ["head_off_road", "#d68cc8"], ["eyes_off_road", "#3fd0a8"], ["tracking", "#8a93a3"],
 ]);
 const colourOf = (kind) => COLOURS.get(kind) ?? "#f0a000";
 const LANE_KINDS = { eyes: "blink", mouth: "yawn", head: "head_off_road", gaze: "eyes_off_road" }; // by first word
@@ -130,7 +130,7 @@ const timelines = {
   // A row stays until the clip is closed, so that the others do not move under the pointer.
   updateRows() {
     const kinds = [...(isCoding() ? coding.lookedFor() : overview.kinds), ...view.events().map((item) => item.kind)];
-    this.families = [...new Set([...this.families, ...kinds.map(family)])];
+    this.families = distinct([...this.families, ...kinds.map(family)]);
     const room = this.detail.canvas.clientHeight - AXIS_HEIGHT;
     const fitting = this.lanes.length ? Math.min(ROW_HEIGHT, (0.6 * room) / this.families.length) : Infinity;
     this.rowHeight = Math.min(fitting, room / Math.max(this.families.length, 1));
@@ -209,7 +209,7 @@ const timelines = {
     } else if (item) {
       perform({ judges: true, run: () => moveEdge(edge, drag.span[edge], item) });
     } else {
-      view.setMarks({ first: drag.span.first, last: drag.span.last });
+      view.choose(null, { first: drag.span.first, last: drag.span.last });
       render();
     }
   },

@@ -58,7 +58,7 @@ const view = {
   },
 
   show(clip, key) {
-    Object.assign(this, { selected: key, marks: null, finished: false });
+    this.choose(key);
     if (clip !== this.clip) {
       Object.assign(this, { clip, data: null });
       player.open(clip);
@@ -113,7 +113,7 @@ const view = {
 
   // Selects an item of this clip, and brings the picture to it if it is elsewhere. A queue keeps its place.
   select(key) {
-    Object.assign(this, { selected: key, marks: null, finished: false });
+    this.choose(key);
     this.update();
     if (this.hasLeftSelection()) this.seekToSelection();
     render();
@@ -127,7 +127,8 @@ const view = {
   },
 
   showTab(tab) {
-    Object.assign(this, { tab, selected: null, marks: null, finished: false });
+    this.tab = tab;
+    this.choose(null);
     render();
   },
 
@@ -162,12 +163,12 @@ const view = {
   mark(edge) {
     const marks = { first: null, last: null, ...this.marks, [edge]: player.frame };
     const crossed = marks.first !== null && marks.last !== null && marks.first > marks.last;
-    this.setMarks(crossed ? { first: null, last: null, [edge]: player.frame } : marks);
+    this.choose(null, crossed ? { first: null, last: null, [edge]: player.frame } : marks);
   },
 
   // There are marks or a selection, but never both.
-  setMarks(marks) {
-    Object.assign(this, { marks, selected: null, finished: false });
+  choose(selected, marks = null) {
+    Object.assign(this, { selected, marks, finished: false });
   },
 };
 
