@@ -313,10 +313,3 @@ def _all_but_last(stamped: Stamped, count: int) -> Stamped:
     for item in stamped:
         held.append(item)
         yield held.popleft()
-
-
-class Source(VideoFile):
-    """The former interface, until `pose_features` uses `decode`."""
-
-    def read(self, start_s: float, stop_s: float, _: None, show: Callable[..., Picture]) -> TimedPictures:
-        return ((time_s, show(frame, stream)) for time_s, frame, stream in self.decode(start_s, stop_s))
