@@ -1,105 +1,112 @@
-"""CPU time of the commands that follow `run`, at a usual size and at ten times that: python -m bench.study"""
+"""CPU seconds and peak memory of a study's later steps, in folders of growing size: python -m bench.study [CLIPS...]
+
+Every clip is the bundled one in a loop. The sheets grow with the folder.
+"""
 
 import argparse
-import os
-import shutil
-import subprocess
-import sys
+import csv
+import random
 import tempfile
+from multiprocessing import Process
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
+from bench.store import GPUFACE, fill, measure, name_of
 
-import gpuface
-from gpuface.core.release import DEMO_CLIP
-from gpuface.store.tables import to_columns
-from tests.stored_trips import store
-
-DEMO_S = 20
-EPOCHS_A_TRIP = 100
-EPOCH_S = 6
+EPOCHS_A_CLIP, EPOCH_S = 100 / 3, 6
+CODED_SHARE = 0.1  # of the clips, which two coders code in full
+LATE_S = {"A": 0.03, "B": 0.07}  # each coder marks every event, this much late
 
 
-def stored_trip(folder: Path, demo: dict[str, np.ndarray], minutes: int) -> Path:
-    """The bundled clip's frame table, repeated."""
-    repeats = 60 * minutes // DEMO_S
-    columns = {name: np.tile(values, repeats) for name, values in demo.items()}
-    columns["frame"] = np.arange(len(columns["frame"]))
-    columns["time_s"] += np.repeat(DEMO_S * np.arange(repeats), len(demo["frame"]))
-    store(folder, "P0/drive.mp4", columns)
-    return folder
+def write_trip(folder: Path, seconds: int) -> None:
+    from bench.clips import write_trips
+
+    write_trips(folder, 1, seconds)
 
 
-def with_copies(folder: Path, trips: int) -> list[str]:
-    names = [f"P{number}/drive.mp4" for number in range(trips)]
-    for name in names:
-        if not (folder / name).parent.exists():
-            shutil.copytree(folder / "P0", (folder / name).parent, copy_function=os.link)
-    return names
+def analysed_trip(scratch: Path, seconds: int) -> Path:
+    """What the paths of one analysed trip's files begin with."""
+    # In another process, as a command's peak memory starts at that of its parent.
+    writer = Process(target=write_trip, args=(scratch / "video", seconds))
+    writer.start()
+    writer.join()
+    (video,) = (scratch / "video").iterdir()
+    measure(*GPUFACE, "run", video, "-o", scratch / "one")
+    return scratch / "one" / video.name
 
 
-def write_epochs(path: Path, clips: list[str], minutes: int) -> Path:
-    random = np.random.default_rng(0)
-    names = random.permutation(np.repeat(clips, EPOCHS_A_TRIP))
-    starts = random.uniform(0, 60 * minutes - EPOCH_S, len(names)).round(1)
-    conditions = random.choice(["baseline", "task"], len(names))
-    table = pd.DataFrame({"clip": names, "start_s": starts, "end_s": starts + EPOCH_S, "condition": conditions})
-    table.to_csv(path, index=False)
+def write_csv(path: Path, header: str, rows: list[tuple]) -> Path:
+    with path.open("w", newline="") as file:
+        csv.writer(file).writerows([header.split(","), *rows])
     return path
 
 
-def write_coding(path: Path, folder: Path, clips: list[str]) -> Path:
-    """Two coders, who each mark every event a little late."""
-    events = gpuface.load(folder).clip(clips[0]).events
-    coded = [
-        pd.DataFrame(
-            {"clip": clip, "kind": events.kind, "start_s": events.start_s + late_s, "end_s": events.end_s + late_s}
-        ).assign(coder=coder)
-        for clip in clips
-        for coder, late_s in (("A", 0.03), ("B", 0.07))
-    ]
-    pd.concat(coded).to_csv(path, index=False)
-    return path
+def read_csv(path: Path) -> list[dict[str, str]]:
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
 
 
-def report(title: str, *arguments: object) -> None:
-    """The whole process, with its start."""
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{title} failed")
-    print(f"{title:62}{usage.ru_utime + usage.ru_stime:6.1f} s", flush=True)
+def write_epochs(path: Path, clips: int, seconds: int) -> Path:
+    rows, draw = [], random.Random(0)
+    for _ in range(round(EPOCHS_A_CLIP * clips)):
+        name, start_s = name_of(draw.randrange(clips)), draw.randrange(seconds - EPOCH_S)
+        rows.append((name, start_s, start_s + EPOCH_S, name.split("/")[0], draw.choice(["baseline", "task"])))
+    return write_csv(path, "clip,start_s,end_s,driver,condition", rows)
+
+
+def write_coding(path: Path, trip: Path, watched: list[tuple[str, float, float]]) -> Path:
+    """The coding of these clips, each from a start to an end."""
+    events = [(row["kind"], float(row["start_s"]), float(row["end_s"])) for row in read_csv(Path(f"{trip}.events.csv"))]
+    rows = []
+    for name, first_s, last_s in watched:
+        for coder, late_s in LATE_S.items():
+            rows.append((name, "coded", first_s, last_s, coder))
+            for kind, start_s, end_s in events:
+                start_s, end_s = max(start_s + late_s, first_s), min(end_s + late_s, last_s)
+                if start_s < end_s:
+                    rows.append((name, kind, round(start_s, 4), round(end_s, 4), coder))
+    return write_csv(path, "clip,kind,start_s,end_s,coder", rows)
+
+
+def commands_for(work: Path, trip: Path, clips: int, seconds: int) -> dict[str, tuple]:
+    """Fill a folder and write its sheets. Return the commands to time, by title."""
+    out, sample, scores = work / "out", work / "sample.csv", ("-o", work / "scores")
+    fill(out, trip, clips)
+    measure(*GPUFACE, "events", out, "--clip", name_of(0))  # which writes the folder's index, as `run` would have
+    measure(*GPUFACE, "sample", out, "-o", sample, "-n", clips)
+    sampled = [(row["clip"], float(row["start_s"]), float(row["end_s"])) for row in read_csv(sample)]
+    whole = [(name_of(number), 0.0, seconds) for number in range(0, clips, round(1 / CODED_SHARE))]
+    of_sample, of_whole = write_coding(work / "spans.csv", trip, sampled), write_coding(work / "whole.csv", trip, whole)
+    epochs = write_epochs(work / "epochs.csv", clips, seconds)
+    groups = ("--groups", epochs, "--by", "condition")
+    load = f"import gpuface; results = gpuface.load({str(out)!r})"
+    return {
+        "sample": (*GPUFACE, "sample", out, "-o", sample, "-n", clips),
+        "evaluate": (*GPUFACE, "evaluate", out, of_whole, *scores),
+        "evaluate --sample": (*GPUFACE, "evaluate", out, of_sample, "--sample", sample, *scores),
+        "evaluate --sample --groups": (*GPUFACE, "evaluate", out, of_sample, "--sample", sample, *groups, *scores),
+        "fit": (*GPUFACE, "fit", out, of_whole, "-o", work / "lab.toml"),
+        "fit to the sample": (*GPUFACE, "fit", out, of_sample, "-o", work / "lab.toml"),
+        "epochs --by": (*GPUFACE, "epochs", out, epochs, "-o", work / "table.csv", "--by", "driver,condition"),
+        "Python: summary and events": ("-c", f"{load}; results.summary, results.events"),
+        "Python: each clip's measures": ("-c", f"{load}; [clip.measures(0, 6) for clip in results]"),
+        "Python: plot_gaze": ("-c", f"{load}; results.plot_gaze()._repr_png_()"),
+        **{f"export {to}": (*GPUFACE, "export", out, "--to", to) for to in ("states", "elan", "openface")},
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=int, default=30, help="of a usual trip")
-    minutes = parser.parse_args().minutes
-    demo = to_columns(gpuface.Analyzer(device="cpu").video(DEMO_CLIP))
-    command = ("-m", "gpuface")
-    with tempfile.TemporaryDirectory() as temporary:
-        work = Path(temporary)
-        for length in (minutes, 10 * minutes):
-            folder = stored_trip(work / f"out{length}", demo, length)
-            report(
-                f"export --to states --rate 10, {length} min", *command, "export", folder, "--to=states", "--rate=10"
-            )
-            script = f"import gpuface; clip = gpuface.load({str(folder)!r}).clip('drive'); clip.measures(0, 6)"
-            report(f"load and one span's measures, {length} min", "-c", script)
-            report("  and both plots", "-c", f"{script}; clip.plot()._repr_png_(); clip.plot_gaze()._repr_png_()")
-
-        folder = work / f"out{minutes}"
-        for trips in (3, 30):
-            coding = write_coding(work / "coding.csv", folder, with_copies(folder, trips))
-            title = f"evaluate, {trips} trips coded in full by two"
-            report(title, *command, "evaluate", folder, coding, "-o", work / "scores")
-            title = f"fit, {trips} trips coded in full by two"
-            report(title, *command, "fit", folder, coding, "-o", work / "lab.toml")
-        for trips in (100, 1000):
-            epochs = write_epochs(work / "epochs.csv", with_copies(folder, trips), minutes)
-            title = f"epochs --by, {EPOCHS_A_TRIP * trips:,} in {trips:,} trips"
-            report(title, *command, "epochs", folder, epochs, "-o", work / "table.csv", "--by", "clip,condition")
+    parser.add_argument("clips", nargs="*", type=int, default=[300, 3000])
+    parser.add_argument("--minutes", type=int, default=2, help="of each clip")
+    parser.add_argument("--only", default="", help="time the commands whose titles begin with this")
+    arguments = parser.parse_args()
+    seconds = 60 * arguments.minutes
+    with tempfile.TemporaryDirectory() as name:
+        trip = analysed_trip(Path(name), seconds)
+        for clips in arguments.clips:
+            for title, command in commands_for(Path(name, str(clips)), trip, clips, seconds).items():
+                if title.startswith(arguments.only):
+                    print(f"{clips:7,} clips  {title:40}{measure(*command)}", flush=True)
 
 
 if __name__ == "__main__":

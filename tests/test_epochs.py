@@ -10,8 +10,7 @@ from known_findings import KnownFolder, event, glance, without_figures
 from stored_trips import gpuface, store
 from trips import Trip, eventful_trip
 
-from gpuface.core.errors import GpufaceError
-from gpuface.core.event_settings import EventSettings
+from gpuface import Config, GpufaceError
 
 
 @pytest.fixture
@@ -80,7 +79,7 @@ def test_no_source_path_is_written(tmp_path):
 
 
 def test_a_zone_that_a_clip_was_not_measured_for_is_empty(tmp_path):
-    settings = EventSettings(zones={"passenger": {"yaw": (20, 90), "pitch": (-30, 30)}})
+    settings = Config(events={"zones": {"passenger": {"yaw": (20, 90), "pitch": (-30, 30)}}}).events
     store(tmp_path / "out", "zoned.mp4", eventful_trip().columns(), settings=settings)
     store(tmp_path / "out", "plain.mp4", eventful_trip().columns())
     table = epochs(tmp_path / "out", "clip,start_s,end_s\nplain,0,20\nvideos/zoned.mp4,0,20\n")

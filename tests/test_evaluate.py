@@ -7,11 +7,10 @@ import pytest
 from stored_trips import gpuface, store
 from trips import Trip
 
-from gpuface.core.columns import FACE_COLUMNS, LANDMARK_X, LANDMARK_Y
-from gpuface.core.errors import GpufaceError
-from gpuface.store.tables import write_table
+from gpuface import GpufaceError
 
 HEAD, ELSEWHERE = [50, 30, 60, 70], [0, 0, 20, 20]
+LANDMARKS = [f"{axis}_{number}" for axis in "xy" for number in range(68)]
 
 
 @pytest.fixture
@@ -52,10 +51,9 @@ def test_heads_after_each_step(folder, monkeypatch):
     assert evaluate(folder, labels, "--no-steps")["heads"].step.tolist() == ["result"]
 
 
-def test_steps_are_not_taken_from_a_video_that_changed(tmp_path, monkeypatch):
+def test_steps_are_not_taken_from_a_video_that_changed(tmp_path):
     store(tmp_path / "out", "a.mp4", Trip(1).columns(), "libx264")
     (tmp_path / "videos/a.mp4").write_text("another")
-    monkeypatch.setattr("gpuface.study.coding.labels._engine_for", lambda *_: None)
     with pytest.raises(GpufaceError, match=r"a\.mp4: this is not the video .* --no-steps"):
         evaluate(tmp_path / "out", "clip,frame,x,y,w,h\na,0,50,30,60,70")
 
@@ -85,11 +83,11 @@ def test_every_angle_is_scored_and_other_columns_are_named(folder, caplog):
 
 
 def test_gaps_are_scored_from_their_columns_and_from_landmarks(tmp_path):
-    face = dict.fromkeys(FACE_COLUMNS, 0.0) | {"interocular_px": 60, "right_eye_gap": 0.1, "left_eye_gap": np.nan}
+    face = dict.fromkeys(["yaw", "pitch", "roll", *LANDMARKS], 0.0)
+    face |= {"interocular_px": 60, "right_eye_gap": 0.1, "left_eye_gap": np.nan}
     face |= {"mouth_gap": 0.5, "y_40": 8, "y_41": 8, "y_46": 8, "y_47": 8, "y_66": 10}
-    columns = {"image": np.array(["a.jpg"])} | {name: np.float32([value]) for name, value in face.items()}
-    write_table(tmp_path / "faces.parquet", columns, {})
-    marks = dict.fromkeys(LANDMARK_X + LANDMARK_Y, 0) | {"y_40": 6, "y_41": 6, "y_46": 6, "y_47": 6, "y_66": 24}
+    pd.DataFrame([face], dtype=np.float32).assign(image="a.jpg").to_parquet(tmp_path / "faces.parquet")
+    marks = dict.fromkeys(LANDMARKS, 0) | {"y_40": 6, "y_41": 6, "y_46": 6, "y_47": 6, "y_66": 24}
     for labels in (marks, {"right_eye_gap": 0.1, "left_eye_gap": 0.1, "mouth_gap": 0.4}):
         errors = evaluate(tmp_path / "faces.parquet", pd.DataFrame([{"image": "a.jpg", **labels}]))["errors"]
         assert errors[["quantity", "from", "answered", "median_error", "within_limit"]].values.tolist() == [

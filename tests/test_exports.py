@@ -13,10 +13,10 @@ from scipy.spatial.transform import Rotation
 from stored_trips import MARKUP, gpuface, store
 from trips import Trip, eventful_trip
 
-from gpuface import load
-from gpuface.behaviour.states import KINDS
-from gpuface.core.errors import GpufaceError
+from gpuface import GpufaceError, load
 from gpuface.study.exports import gaze_angles, pose_angles
+
+KINDS = ("blink", "long_closure", "yawn", "head_off_road", "eyes_off_road")
 
 
 @given(st.tuples(st.floats(-100, 100), st.floats(-80, 80), st.floats(-60, 60)))

@@ -9,8 +9,6 @@ from stored_trips import MARKUP, store
 from trips import Trip, eventful_trip
 
 from gpuface import GpufaceError, load
-from gpuface.core.event_settings import EventSettings
-from gpuface.study.results import clip_in_memory
 
 ZONES = {"centre_stack": {"yaw": (20, 70), "pitch": (10, 40)}}
 
@@ -35,14 +33,6 @@ def test_the_tables_are_those_of_the_files(folder):
     pd.testing.assert_frame_equal(results.events.drop(columns="clip"), clip.events)
     measures = clip.measures().drop("glances_cut")
     assert measures.to_dict() == pytest.approx(clip.summary[measures.index].astype(float).to_dict(), nan_ok=True)
-
-
-def test_a_clip_in_memory_is_the_same_as_a_stored_one(folder):
-    stored = load(folder).clip("drive")
-    in_memory = clip_in_memory(stored.name, eventful_trip().columns(), EventSettings())
-    for table in ("frames", "states", "events"):
-        pd.testing.assert_frame_equal(getattr(in_memory, table), getattr(stored, table))
-    assert in_memory.summary.to_dict() == stored.summary.to_dict()
 
 
 def test_measures_of_spans_and_states_leave_out_what_was_not_seen(tmp_path, monkeypatch):

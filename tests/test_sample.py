@@ -4,7 +4,7 @@ from known_findings import KnownFolder, glance, without_figures
 from stored_trips import gpuface, store
 from trips import Trip
 
-from gpuface.core.errors import GpufaceError
+from gpuface import GpufaceError
 
 
 @pytest.fixture

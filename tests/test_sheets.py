@@ -1,3 +1,6 @@
+"""Sheets as people save them. `gpuface epochs` writes back what it read, and so stands for every command."""
+
+import csv
 import math
 
 import numpy as np
@@ -5,75 +8,108 @@ import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from stored_trips import gpuface, store
+from trips import Trip
 
-from gpuface.core.errors import GpufaceError
-from gpuface.core.files import atomic_path
-from gpuface.sheets.rows import MAX_SHEET_BYTES
+from gpuface import GpufaceError
 from gpuface.sheets.sheet import read_sheet, write_sheet
 
 
-def sheet_of(tmp_path, text, encoding="utf-8"):
-    (tmp_path / "boxes.csv").write_bytes(text.encode(encoding))
-    return read_sheet(tmp_path / "boxes.csv", ["image", "x"], ["note"])
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sheets") / "out"
+    store(folder, "b.mp4", Trip(2).columns())
+    return folder
+
+
+@pytest.fixture
+def echo(folder, tmp_path):
+    """A function from a sheet, or its text, to its columns as they were understood. One row must be of the clip b."""
+
+    def run(sheet, encoding="utf-8"):
+        if isinstance(sheet, str):
+            (tmp_path / "mine.csv").write_bytes(sheet.encode(encoding))
+            sheet = tmp_path / "mine.csv"
+        gpuface("epochs", folder, sheet, "-o", tmp_path / "table.csv")
+        with (tmp_path / "table.csv").open(encoding="utf-8", newline="") as file:
+            header, *rows = csv.reader(file)
+        return {title: [row[place] for row in rows] for place, title in enumerate(header[: header.index("status")])}
+
+    return run
 
 
 @pytest.mark.parametrize(
     "text",
     [
-        'image,x\n"a, é.jpg",1200.5\nb.jpg,-3\n',
-        '\ufeffImage , X \r\n"a, é.jpg",1200.5\r\n\r\n,\r\n b.jpg ,-3',
-        "image;x\ra, é.jpg;1200,5\rb.jpg;−3\r;;\r",
-        "sep=;\nMy boxes;;\n;;\nX;other;IMAGE;\n1.2005e3;u;a, é.jpg;\n-3,0;v;b.jpg;\n",
-        'image,x,remark\n"a, é.jpg",1200.5,"two\nlines"\nb.jpg\xa0,\xa0-3\n',
-        "image\tx\na, é.jpg\t１２００.5\nb.jpg\t-3\n",
-        '"image", "x"\n"a, é.jpg", "1200,5"\n"b.jpg", "-3"\n',
+        'clip,start_s,end_s\n"a, é.mp4",1200.5,1300\nb.mp4,-3,1\n',
+        '\ufeffClip , Start_S ,End_S\r\n"a, é.mp4",1200.5,1300\r\n\r\n,,\r\n b.mp4 ,-3,1',
+        "clip;start_s;end_s\ra, é.mp4;1200,5;1300\rb.mp4;−3;1\r;;\r",
+        "sep=;\nMy epochs;;\n;;\nSTART_S;other;CLIP;end_s;\n1.2005e3;u;a, é.mp4;1300;\n-3,0;v;b.mp4;1;\n",
+        'clip,start_s,end_s,remark\n"a, é.mp4",1200.5,1300,"two\nlines"\nb.mp4\xa0,\xa0-3,1\n',
+        "clip\tstart_s\tend_s\na, é.mp4\t１２００.5\t1300\nb.mp4\t-3\t1\n",
+        '"clip", "start_s", "end_s"\n"a, é.mp4", "1200,5", "1300"\n"b.mp4", "-3", "1"\n',
     ],
 )
-def test_a_sheet_reads_the_same_however_it_was_saved(tmp_path, text):
-    sheet = sheet_of(tmp_path, text)
-    assert (len(sheet), "note" in sheet, "X" in sheet) == (2, False, True)
-    assert sheet.text("image") == ["a, é.jpg", "b.jpg"]
-    assert sheet.numbers("x").tolist() == [1200.5, -3]
+def test_a_sheet_reads_the_same_however_it_was_saved(echo, text):
+    columns = echo(text)
+    assert columns.keys() - {"other", "remark"} == {"clip", "start_s", "end_s"}
+    assert (columns["clip"], columns["start_s"]) == (["a, é.mp4", "b.mp4"], ["1200.5", "-3.0"])
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("", "is empty"),
-        ("image,y\na,1\n", "no column named x"),
-        ("image,x,X\na,1,2\n", "two columns named x"),
-        ("image,x\na,1\nb,1,5\n", "line 3: 3 cells under 2"),
-        ("image,x\na,1\n\nb,inf\n", "line 4: x is 'inf'"),
-        ("image,x\na,1e999\n", "line 2: x is '1e999'"),
-        ("image,x\na,\n", "line 2: x is empty"),
-        ("image,x\na,1\n```\n", "line 3: x is empty"),
-        ("image,x\0\0", "is not text"),
-        ('image,x\na,"1,200"\n', "'1,200', which is ambiguous"),
-        ("image;x\na;1.200\nb;2,5\n", "'1.200', which is ambiguous"),
-        ("image;x\na;1.200,5\n", "x is '1.200,5'"),
-        ('image,x\n"a,1\nb,2\n', "line 2: a quote opens"),
-        ('image,x,note\na,1\nb,2,"see', "line 3: a quote opens"),
-        ('image,x,note\na,1,"see\nb,2\nc,3,"fine"\n', "line 2: a quote opens"),
-        ('image,x,note\na,1,"see\nb,2,\nc,3,5"\n', "line 2: a quote opens"),
-        ('image,"x\na,1\n', "line 1: a quote opens"),
-        ('image,x,note\na,1,"see\n' + "b,2,\n" * 40_000, "line 2: a quote opens"),
+        ("clip,end_s,y\na,9,1\n", "no column named start_s"),
+        ("clip,end_s,Start (ms)\na,9,700\n", "no column named start_s"),
+        ("clip,end_s,start_s,START_S\na,9,1,2\n", "two columns named start_s"),
+        ("clip,end_s,start_s\na,9,1\nb,9,1,5\n", "line 3: 4 cells under 3"),
+        ("clip,end_s,start_s\na,9,1\n\nb,9,inf\n", "line 4: start_s is 'inf'"),
+        ("clip,end_s,start_s\na,9,1e999\n", "line 2: start_s is '1e999'"),
+        ("clip,end_s,start_s\na,9,\n", "line 2: start_s is empty"),
+        ("clip,end_s,start_s\na,9,1\n```\n", "line 3: start_s is empty"),
+        ("clip,end_s,start_s\0\0", "is not text"),
+        ('clip,end_s,start_s\na,9,"1,200"\n', "'1,200', which is ambiguous"),
+        ("clip;end_s;start_s\na;9;1.200\nb;9;2,5\n", "'1.200', which is ambiguous"),
+        ("clip;end_s;start_s\na;9;1.200,5\n", "start_s is '1.200,5'"),
+        ('clip,end_s,start_s\n"a,9,1\nb,9,2\n', "line 2: a quote opens"),
+        ('clip,end_s,start_s,note\na,9,1\nb,9,2,"see', "line 3: a quote opens"),
+        ('clip,end_s,start_s,note\na,9,1,"see\nb,9,2\nc,9,3,"fine"\n', "line 2: a quote opens"),
+        ('clip,end_s,start_s,note\na,9,1,"see\nb,9,2,\nc,9,3,5"\n', "line 2: a quote opens"),
+        ('clip,end_s,"start_s\na,9,1\n', "line 1: a quote opens"),
+        ('clip,end_s,start_s,note\na,9,1,"see\n' + "b,9,2,\n" * 40_000, "line 2: a quote opens"),
     ],
-    ids=lambda text: text[:30],
+    ids=lambda text: text[12:42],
 )
-def test_a_doubtful_sheet_is_refused_with_the_cause(tmp_path, text, message):
-    with pytest.raises(GpufaceError, match=f"boxes.csv.*{message}"):
-        sheet_of(tmp_path, text).numbers("x")
+def test_a_doubtful_sheet_is_refused_with_the_cause(echo, text, message):
+    with pytest.raises(GpufaceError, match=f"mine.csv.*{message}"):
+        echo(text)
 
 
-def test_columns_of_the_users_own_are_all_kept_as_titled(tmp_path):
-    sheet = sheet_of(tmp_path, "Image,x,My Id,my id,,\na,1,2,3,4,\n")
-    assert list(sheet.titles.values()) == ["Image", "x", "My Id", "my id_4", "column_5"]
-    assert [sheet.text(name) for name in sheet.titles] == [["a"], ["1"], ["2"], ["3"], ["4"]]
+def test_columns_of_the_users_own_are_all_kept_as_titled(echo):
+    columns = echo("Clip,start_s,end_s,My Id,my id,,\nb,0,1,2,3,4,\n")
+    assert list(columns.items())[3:] == [("My Id", ["2"]), ("my id_5", ["3"]), ("column_6", ["4"])]
 
 
-def test_three_decimals_follow_the_sheets_own_decimal_mark(tmp_path):
-    assert sheet_of(tmp_path, "image;x\na;1,125\n").numbers("x").tolist() == [1.125]
-    assert sheet_of(tmp_path, "image,x\na,1.125\n").numbers("x").tolist() == [1.125]
+def test_three_decimals_follow_the_sheets_own_decimal_mark(echo):
+    assert echo("clip;start_s;end_s\nb;1,125;2\n")["start_s"] == ["1.125"]
+    assert echo("clip,start_s,end_s\nb,1.125,2\n")["start_s"] == ["1.125"]
+
+
+def test_the_users_own_cells_say_nothing_of_the_decimal_mark(echo):
+    assert echo('clip,start_s,end_s,tags\nb,0,12.345,"1,2"\n')["end_s"] == ["12.345"]
+    assert echo('clip,start_s,end_s\n"1,2",0,12.345\nb,0,1\n')["end_s"] == ["12.345", "1.0"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+def test_the_encodings_that_excel_writes_read_alike(echo, encoding):
+    columns = echo("clip\tstart_s\tend_s\tnote\r\nb\t1,5\t2\tZoë’s €\r\n", encoding)
+    assert (columns["note"], columns["start_s"]) == (["Zoë’s €"], ["1.5"])
+
+
+@pytest.mark.parametrize("heading", ["start_s", "Start (s)", "START[sec]", "Start ( seconds )", "start s"])
+def test_a_unit_may_stand_in_brackets(echo, heading):
+    assert echo(f"clip,{heading},End (s)\nb,0:00.7,1:01.1\n") == {"clip": ["b"], "start_s": ["0.7"], "end_s": ["61.1"]}
 
 
 def workbook_of(tmp_path, **tabs):
@@ -82,63 +118,46 @@ def workbook_of(tmp_path, **tabs):
         tab = workbook.create_sheet(title)
         for row in rows:
             tab.append(row)
-    workbook.save(tmp_path / "Boxes.XLSX")
-    return tmp_path / "Boxes.XLSX"
+    workbook.save(tmp_path / "Mine.XLSX")
+    return tmp_path / "Mine.XLSX"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
-def test_the_encodings_that_excel_writes_read_alike(tmp_path, encoding):
-    sheet = sheet_of(tmp_path, "image\tx\r\nZoë’s €.jpg\t1,5\r\n", encoding)
-    assert (sheet.text("image"), sheet.numbers("x").tolist()) == (["Zoë’s €.jpg"], [1.5])
+def test_a_workbooks_table_is_found_in_its_tab_below_a_title(echo, tmp_path):
+    rows = [["My epochs"], [], [None, "Clip", "Start_s", "End_s"], [None, "b", 0.1 + 0.2, 1, "é"], [None, 7, 0, 12.345]]
+    assert echo(workbook_of(tmp_path, notes=[["about clip"]], epochs=rows)) == {
+        "clip": ["b", "7"],
+        "start_s": ["0.3", "0.0"],
+        "end_s": ["1.0", "12.345"],
+        "column_5": ["é", ""],
+    }
+    with pytest.raises(GpufaceError, match="line 6: end_s is 'soon'"):
+        echo(workbook_of(tmp_path, epochs=[*rows, [None, "b", 0, "soon"]]))
 
 
-def test_a_workbooks_table_is_found_in_its_tab_below_a_title(tmp_path):
-    rows = [["My boxes"], [], [None, "Image", "X"], [None, "é.jpg", 0.1 + 0.2, "beside"], [None, 7, 12.345]]
-    sheet = read_sheet(workbook_of(tmp_path, notes=[["about x"]], boxes=rows), ["image", "x"])
-    assert (sheet.text("image"), sheet.numbers("x").tolist(), sheet.lines) == (["é.jpg", "7"], [0.3, 12.345], [4, 5])
-    assert sheet.text("column_4") == ["beside", ""]
-
-
-def test_a_workbook_with_two_such_tables_or_with_damage_is_refused(tmp_path):
-    path = workbook_of(tmp_path, old=[["image", "x"]], new=[["image", "x", "note"]])
+def test_a_workbook_with_two_such_tables_or_with_damage_is_refused(echo, tmp_path):
+    path = workbook_of(tmp_path, old=[["clip", "start_s", "end_s"]], new=[["clip", "start_s", "end_s", "note"]])
     with pytest.raises(GpufaceError, match="both 'old' and 'new'"):
-        read_sheet(path, ["image", "x"], ["note"])
+        echo(path)
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(GpufaceError, match="damaged"):
-        read_sheet(path, ["image", "x"])
+        echo(path)
 
 
-def test_a_workbooks_times_mean_what_they_would_in_text(tmp_path):
+def test_a_workbooks_times_mean_what_they_would_in_text(echo, tmp_path):
     workbook = openpyxl.Workbook()
-    workbook.active.append(["Start (s)"])
+    workbook.active.append(["clip", "Start (s)", "End (s)"])
     for row, (seconds, shown_as) in enumerate([(0.7, "mm:ss.0"), (5400, "h:mm"), (90_061, "[h]:mm:ss")], 2):
-        workbook.active.cell(row, 1, seconds / 86_400).number_format = shown_as
+        workbook.active.append(["b", 0, seconds / 86_400])
+        workbook.active.cell(row, 3).number_format = shown_as
     workbook.save(tmp_path / "times.xlsx")
-    assert read_sheet(tmp_path / "times.xlsx", ["start_s"]).times("start_s").tolist() == [0.7, 90, 90_061]
+    assert echo(tmp_path / "times.xlsx")["end_s"] == ["0.7", "90.0", "90061.0"]
 
 
-@pytest.mark.parametrize("heading", ["start_s", "Start (s)", "START[sec]", "Start ( seconds )", "start s"])
-def test_a_unit_may_stand_in_brackets(tmp_path, heading):
-    (tmp_path / "s.csv").write_text(f"{heading},End (s)\n0:00.7,1:01.1\n")
-    assert np.ravel(read_sheet(tmp_path / "s.csv", ["start_s", "end_s"]).spans()).tolist() == [0.7, 61.1]
-
-
-def test_another_unit_is_not_taken_for_seconds(tmp_path):
-    (tmp_path / "s.csv").write_text("Start (ms)\n700\n")
-    with pytest.raises(GpufaceError, match="no column named start_s"):
-        read_sheet(tmp_path / "s.csv", ["start_s"])
-
-
-def test_the_users_own_cells_say_nothing_of_the_decimal_mark(tmp_path):
-    assert sheet_of(tmp_path, 'image,x,tags\na,12.345,"1,2"\n').numbers("x").tolist() == [12.345]
-    assert sheet_of(tmp_path, 'image,x\n"1,2",12.345\nb,1\n').numbers("x").tolist() == [12.345, 1]
-
-
-def test_an_oversized_file_is_refused(tmp_path):
-    with (tmp_path / "boxes.csv").open("wb") as file:
-        file.truncate(MAX_SHEET_BYTES + 1)
+def test_an_oversized_file_is_refused(echo, tmp_path):
+    with (tmp_path / "huge.csv").open("wb") as file:
+        file.truncate((256 << 20) + 1)
     with pytest.raises(GpufaceError, match="over the limit"):
-        read_sheet(tmp_path / "boxes.csv", ["x"])
+        echo(tmp_path / "huge.csv")
 
 
 def test_formulas_are_written_as_text_and_numbers_as_numbers(tmp_path):
@@ -162,9 +181,12 @@ def test_what_is_written_is_read_back(tmp_path_factory, rows):
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
+    def interrupted_rows():
+        yield ["new"]
+        raise KeyboardInterrupt
+
     path = tmp_path / ("n" * 250 + ".csv")
     path.write_text("old")
-    with pytest.raises(KeyboardInterrupt), atomic_path(path) as temporary:
-        temporary.write_text("new")
-        raise KeyboardInterrupt
+    with pytest.raises(KeyboardInterrupt):
+        write_sheet(path, ["image"], interrupted_rows())
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]

@@ -7,7 +7,7 @@ from known_findings import KnownFolder, event, glance, without_figures
 from stored_trips import MARKUP, gpuface, store
 from trips import eventful_trip
 
-from gpuface.core.errors import GpufaceError
+from gpuface import GpufaceError
 
 HEADER = "clip,kind,start_s,end_s,zone,coder"
 COUNTS = ["found", "missed", "false"]

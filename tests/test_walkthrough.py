@@ -3,18 +3,28 @@
 import re
 import shlex
 import tomllib
+from contextlib import chdir
 from pathlib import Path
 
 import pandas as pd
+import pytest
 from stored_trips import gpuface
+
+from gpuface import Analyzer, load
 
 PAGE = Path(__file__).parents[1] / "docs/walkthrough.md"
 # A file's block comes straight after its name.
 BLOCK = re.compile(r"(?:`(?P<file>[\w.]+)`:\n\n)?```(?P<language>\w+)\n(?P<text>.*?)```", re.DOTALL)
 
 
-def test_the_walkthrough_leads_from_clips_to_a_figure(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(scope="module")
+def variables(tmp_path_factory):
+    """Those that the page's Python leaves. Its files are in the working folder."""
+    with chdir(tmp_path_factory.mktemp("walkthrough")):
+        yield follow_the_page()
+
+
+def follow_the_page():
     variables = {}
     for block in BLOCK.finditer(PAGE.read_text(encoding="utf-8")):
         if block["language"] == "python":
@@ -25,7 +35,17 @@ def test_the_walkthrough_leads_from_clips_to_a_figure(tmp_path, monkeypatch):
                 gpuface(*arguments)
         else:
             Path(block["file"]).write_text(block["text"])
+    return variables
 
+
+def test_a_clip_in_memory_is_the_same_as_a_stored_one(variables):
+    stored, in_memory = load("out")["P01/drive.mp4"], Analyzer("lab.toml", "cpu").clip("clips/P01/drive.mp4")
+    for table in ("frames", "states", "events"):
+        pd.testing.assert_frame_equal(getattr(in_memory, table), getattr(stored, table))
+    assert in_memory.summary.to_dict() == stored.summary.to_dict()
+
+
+def test_the_walkthrough_leads_from_clips_to_a_figure(variables):
     assert pd.read_csv("out/summary.csv")["flags"].str.contains("short_clip").all()
     (glances,) = pd.read_csv("validation/validation-events.csv").itertuples()
     assert glances.precision == glances.recall == 1
