@@ -22,8 +22,7 @@ def event(kind, start_s, end_s, zone=None):
 
 def without_figures(monkeypatch):
     """Drawing takes longer than all the rest of a command."""
-    for module in ("outputs", "epochs"):
-        monkeypatch.setattr(f"gpuface.study.{module}.save_figure", lambda *_: None)
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda figure, path: path.touch())
 
 
 def glance(start_s, end_s, zone=None):

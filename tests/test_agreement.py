@@ -6,15 +6,8 @@ from scipy.stats import binomtest
 from simulated_studies import DETECTORS, agreement_coverage, share_coverage
 from sklearn.metrics import cohen_kappa_score
 
-from gpuface.study.coding.statistics import (
-    BlandAltman,
-    Spans,
-    cohens_kappa,
-    corrected_share,
-    count_frames,
-    match_events,
-    success_rate,
-)
+from gpuface.study.coding.statistics import BlandAltman, cohens_kappa, corrected_share, count_frames, success_rate
+from gpuface.study.spans import Spans, match_events
 
 SECONDS = np.arange(40) + 0.5
 any_spans = st.lists(st.tuples(st.integers(0, 30), st.integers(1, 8)), max_size=6).map(

@@ -91,6 +91,13 @@ def test_columns_of_the_users_own_are_all_kept_as_titled(echo):
     assert list(columns.items())[3:] == [("My Id", ["2"]), ("my id_5", ["3"]), ("column_6", ["4"])]
 
 
+@pytest.mark.parametrize("last_rows", ["Total,1,3,", "SUM:,,,\nMean,0.5,0:01.5,", ",,3,Grand total"])
+def test_totals_below_the_table_are_left_out_with_a_note(echo, caplog, last_rows):
+    assert echo(f"clip,start_s,end_s,part\nb,0,1,total\nb,1,2,total\n{last_rows}")["clip"] == ["b", "b"]
+    assert "line 4 is left out" in caplog.text
+    assert echo("part,clip,start_s,end_s\ntotal,b,0,1")["part"] == ["total"]
+
+
 def test_three_decimals_follow_the_sheets_own_decimal_mark(echo):
     assert echo("clip;start_s;end_s\nb;1,125;2\n")["start_s"] == ["1.125"]
     assert echo("clip,start_s,end_s\nb,1.125,2\n")["start_s"] == ["1.125"]

@@ -5,14 +5,12 @@ from typing import Annotated
 
 import typer
 
+from gpuface.cli.results import Clips, Folder, open_results
 from gpuface.core.errors import GpufaceError
 
 MAX_SPANS = 100_000
 MIN_SECONDS, MAX_SECONDS = 1, 3600
-
 EVALUATION_FOLDER = Path("gpuface-evaluation")
-
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="Output folder of `gpuface run`.")]
 
 
 def review_command(
@@ -27,9 +25,7 @@ def review_command(
         Path | None,
         typer.Option("--output", "-o", metavar="FOLDER", help="Write the page and its video here, to hand over."),
     ] = None,
-    clip: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this clip, or this folder's. Repeatable.")
-    ] = None,
+    clip: Clips = None,
     overlay_minutes: Annotated[
         float,
         typer.Option(
@@ -73,7 +69,7 @@ def sample_command(
 
     from gpuface.study.coding.sampling import write_sample
 
-    print(write_sample(folder, output, count, seconds, seed))
+    print(write_sample(open_results(folder), output, count, seconds, seed))
 
 
 def evaluate_command(
@@ -114,19 +110,23 @@ def evaluate_command(
     device: Annotated[str, typer.Option(metavar="auto|cpu|cuda[:N]", help="For the steps.")] = "auto",
 ) -> None:
     """Score results against your own coded events, or against labelled frames."""
-    columns = [name for listed in by or () for name in listed.split(",")]
-    if bool(groups) != bool(columns) or (groups and not sample):
+    if bool(groups) != bool(by) or (groups and not sample):
         raise GpufaceError("--groups and --by go together, and with --sample")
     if not results.exists():
         raise GpufaceError(f"no such file or folder: {results}")
 
     from gpuface.core.config import load_config
-    from gpuface.study.coding.evaluate import frame_labels, score_coding, score_labels
+    from gpuface.study.coding.evaluate import score_coding
+    from gpuface.study.coding.files import open_coding
+    from gpuface.study.coding.labels import LABEL_COLUMNS, frame_labels, score_labels
 
-    sheet = frame_labels(labels)
+    files = open_coding(labels, LABEL_COLUMNS)
+    sheet = frame_labels(files)
     if sheet is None:
+        if not results.is_dir():
+            raise GpufaceError(f"coded spans need the output folder of `gpuface run`, and {results} is a file")
         names = load_config(config).coding if config else {}
-        print(score_coding(results, labels, output, names, sample, groups, columns))
+        print(score_coding(open_results(results), files, output, names, sample, groups, by or ()))
     elif sample:
         raise GpufaceError(f"--sample needs coded spans, and {sheet.path} labels frames")
     else:
@@ -151,4 +151,4 @@ def fit_command(
     from gpuface.core.config import load_config
     from gpuface.study.coding.fit import fit
 
-    print(fit(folder, coding, output, load_config(config) if config else None, sample))
+    print(fit(open_results(folder), coding, output, load_config(config) if config else None, sample))

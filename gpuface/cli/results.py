@@ -1,16 +1,31 @@
 """The commands that work on a result folder's stored tables."""
 
+import itertools
+from collections.abc import Callable
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from gpuface.core.errors import GpufaceError, printable
 
+if TYPE_CHECKING:
+    from gpuface.store.folder import ResultFolder
+
 MAX_RATE_HZ = 1000
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="Output folder of `gpuface run`.")]
+Clips = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this clip, or this folder's. Repeatable.")]
+
+
+def open_results(folder: Path) -> "ResultFolder":
+    from gpuface.store.folder import ResultFolder
+    from gpuface.store.tables import do_without_pandas
+
+    do_without_pandas()
+    return ResultFolder(folder)
 
 
 def events_command(
@@ -50,9 +65,7 @@ def events_command(
     take_back: Annotated[
         bool, typer.Option("--take-back", help="Apply the corrections that were set aside when --clip's video changed.")
     ] = False,
-    clip: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this clip, or this folder's. Repeatable.")
-    ] = None,
+    clip: Clips = None,
 ) -> None:
     """Find events and measures again from the stored frame tables. Only the settings that you name change."""
     from gpuface.batch.events import Changes, update_events
@@ -114,17 +127,14 @@ def epochs_command(
     """Measure spans of the analysed clips, such as the seconds before a near-crash and their baselines."""
     from gpuface.study.epochs import write_epoch_tables
 
-    columns = [name for listed in by or () for name in listed.split(",")]
-    text, measured_any = write_epoch_tables(folder, epochs, output, columns)
+    text, measured_any = write_epoch_tables(open_results(folder), epochs, output, by or ())
     print(text)
     raise typer.Exit(0 if measured_any else 1)
 
 
 def overlay_command(
     folder: Folder,
-    clip: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this clip, or this folder's. Repeatable.")
-    ] = None,
+    clip: Clips = None,
     anonymous: Annotated[
         bool, typer.Option("--anonymous", help="Draw the marks with no video, as CLIP.anonymous.mp4.")
     ] = False,
@@ -162,9 +172,7 @@ def export_command(
     spaces: Annotated[
         bool, typer.Option("--spaces", help="A space after each comma, for OpenFace scripts that read ' confidence'.")
     ] = False,
-    clip: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this clip or folder. Repeatable.")
-    ] = None,
+    clip: Clips = None,
 ) -> None:
     """Write each clip's results for another tool, beside its frame table."""
     if rate is not None and to != Target.STATES:
@@ -172,8 +180,17 @@ def export_command(
     if rate is not None and not 0 < rate <= MAX_RATE_HZ:
         raise GpufaceError(f"--rate must be above 0 and at most {MAX_RATE_HZ}")
 
-    from gpuface.study.exports import export_all
+    from gpuface.core.progress import for_each
+    from gpuface.store.layout import Extra
+    from gpuface.study.exports import export_elan, export_openface, export_states
 
-    failed, count, suffix = export_all(folder, clip or (), to, rate, spaces)
-    print(f"Exported {count - failed:,} of {count:,} clips as *{suffix} under {folder}")
+    exporters: dict[Target, Callable[..., None]] = {
+        Target.STATES: partial(export_states, rate=rate),
+        Target.OPENFACE: partial(export_openface, spaces=spaces),
+        Target.ELAN: export_elan,
+    }
+    counter = itertools.count()  # as a large folder's clips are not held in a list
+    clips = (stored for stored, _ in zip(open_results(folder).each(clip or ()), counter, strict=False))
+    failed, count = for_each(clips, to, exporters[to]), next(counter)
+    print(f"Exported {count - failed:,} of {count:,} clips as *{Extra[to.name]} under {folder}")
     raise typer.Exit(1 if failed else 0)

@@ -91,7 +91,7 @@ Reading = SeparatedText | Worksheet
 def readings_of(path: Path, separators: str = SEPARATORS) -> list[Reading]:
     """The ways in which a file may be meant: each tab of a workbook, or a text cut by each separator."""
     if path.suffix.lower() in WORKBOOK_SUFFIXES:
-        readings: list[Reading] = [*_worksheets(path)]
+        readings = _worksheets(path)
     else:
         text = read_text(path)
         possible = [separator for separator in separators if separator in text or separator == WHOLE_LINE]
@@ -114,26 +114,25 @@ def read_text(path: Path) -> str:
 
 def _read_bytes(path: Path) -> bytes:
     try:
-        _check_size(path, path.stat().st_size)
         with path.open("rb") as file:
-            data = file.read(MAX_SHEET_BYTES + 1)
+            data = file.read(MAX_SHEET_BYTES + 1)  # a pipe has no size beforehand
     except OSError as error:
         raise GpufaceError(f"cannot read {path}: {error.strerror}") from None
-    _check_size(path, len(data))  # a pipe has no size beforehand
+    check_size(path, len(data))
     return data
 
 
-def _check_size(path: Path, size: int) -> None:
+def check_size(path: Path, size: int) -> None:
     if size > MAX_SHEET_BYTES:
         raise GpufaceError(f"{path} is over the limit of {MAX_SHEET_BYTES >> 20} MB")
 
 
-def _worksheets(path: Path) -> list[Worksheet]:
+def _worksheets(path: Path) -> list[Reading]:
     import openpyxl
 
     file = io.BytesIO(_read_bytes(path))
     try:
-        _check_size(path, sum(part.file_size for part in zipfile.ZipFile(file).infolist()))
+        check_size(path, sum(part.file_size for part in zipfile.ZipFile(file).infolist()))
         workbook = openpyxl.load_workbook(file, read_only=True, data_only=True)
         return [_worksheet(tab) for tab in workbook.worksheets if tab.sheet_state == "visible"]
     except GpufaceError:

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import logging
 import math
 import re
 import unicodedata
@@ -12,13 +13,12 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpuface.core.errors import GpufaceError
+from gpuface.core.errors import GpufaceError, printable
 from gpuface.core.files import atomic_path
 from gpuface.sheets.rows import SEPARATORS, TRIAL_ROWS, WHOLE_LINE, Reading, Row, Worksheet, readings_of
 
 if TYPE_CHECKING:
     import numpy as np
-
 
 MAX_TITLE_ROWS = 50
 
@@ -30,6 +30,9 @@ _CLOCK = re.compile(r"(?P<sign>-?)(?:(?P<hours>\d{1,4}):)?(?P<minutes>\d{1,4}):(
 _UNIT = re.compile(r"[(\[]\s*(?:(s|secs?|seconds?)|(\w+))\s*[)\]]$")
 _FORMULA = re.compile(r"'*\s*[-=+@]|'*[\t\r]")
 _MISSING = {"", "na", "n/a", "nan", "null", "none"}
+_TOTAL = re.compile(r"((grand )?totals?|sum|mean|average|summe|gesamt\w*):?", re.IGNORECASE)
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,16 @@ class Sheet:
 
     def error(self, row: int, problem: str) -> GpufaceError:
         return GpufaceError(f"{self.path}, line {self.lines[row]}: {problem}")
+
+    def lacks(self, names: str) -> GpufaceError:
+        present = printable(", ".join(self.titles.values()))[:200]
+        return GpufaceError(f"{self.path} has no column named {names}; it has {present}")
+
+    def with_rows(self) -> "Sheet":
+        """This sheet, for a reader that has no use for an empty one."""
+        if not self.lines:
+            raise GpufaceError(f"{self.path} has no rows below its header")
+        return self
 
     def text(self, name: str) -> list[str]:
         return [restore_text(cell) for cell in self.columns[column_name(name)]]
@@ -114,11 +127,10 @@ class Sheet:
             is_clear = self.separator == ";" or not _MAYBE_THOUSANDS.fullmatch(cell)
             return bool(_COMMA_NUMBER.fullmatch(cell)) and is_clear
 
-        def holds_numbers(cells: list[str]) -> bool:
-            return all(_NUMBER.fullmatch(cell) or _CLOCK.fullmatch(cell) or cell.lower() in _MISSING for cell in cells)
-
         with_commas = {name: cells for name, cells in self.columns.items() if "," in "".join(cells)}
-        return {name for name, cells in with_commas.items() if any(map(shows_it, cells)) and holds_numbers(cells)}
+        return {
+            name for name, cells in with_commas.items() if any(map(shows_it, cells)) and all(map(_is_number, cells))
+        }
 
 
 def read_sheet(path: str | Path, required: Sequence[str], optional: Sequence[str] = ()) -> Sheet:
@@ -136,7 +148,19 @@ def read_sheet(path: str | Path, required: Sequence[str], optional: Sequence[str
                 f"{path}, line {line}: {len(cells)} cells under {width} column names; "
                 f"put a value that contains {reading.separator!r} in quotes"
             )
+    while rows and _is_total(rows[-1].cells):
+        log.warning("%s, line %d is left out, as it sums up the rows above", path, rows.pop().line)
     return _sheet(path, reading.separator, header.cells, rows, known)
+
+
+def _is_total(cells: list[str]) -> bool:
+    labels = [cell for cell in cells if not _is_number(cell)]
+    return len(labels) == 1 and bool(_TOTAL.fullmatch(labels[0]))
+
+
+def _is_number(cell: str) -> bool:
+    """A time, or a cell that says that it has no number, counts as one."""
+    return bool(_NUMBER.fullmatch(cell) or _CLOCK.fullmatch(cell)) or cell.lower() in _MISSING
 
 
 def read_column(path: Path, name: str, headings: re.Pattern[str], fit: Callable[[str], int]) -> tuple[Sheet, list[Row]]:

@@ -1,7 +1,4 @@
-"""`gpuface epochs`: measures of the spans of stored clips that a user lists in a sheet.
-
-Groups of a sheet's rows, the drivers that make up a group, and the figure of the groups' main measures.
-"""
+"""`gpuface epochs`: measures of the spans that a sheet lists, and of groups of those spans."""
 
 import itertools
 import unicodedata
@@ -9,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -34,10 +31,14 @@ from gpuface.store.clip import StoredClip
 from gpuface.store.folder import ResultFolder
 from gpuface.study.outputs import check_not_input, save_figure, save_rows
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
+SPAN_COLUMNS = ("clip", "start_s", "end_s")
+DONE, PARTIAL, EMPTY = "done", "partial", "empty"
+GLANCES_CUT = "glances_cut"
 CLASH_SUFFIX = "_given"  # of a user's column that has the name of one of ours
+MIN_MISSING_S = 0.05  # less than this is a time that was rounded
+ROWS_AT_ONCE = 8192
+MAX_REASONS_SHOWN = 5
+
 # The title of each measure's panel, and the factor that gives the title's unit.
 PANELS = {
     "eyes_off_road_share": ("Eyes off road, % of time", 100),
@@ -45,150 +46,10 @@ PANELS = {
     "perclos": ("PERCLOS, %", 100),
     "blinks_per_min": ("Blinks a minute", 1),
 }
-MAX_PANELS = 12
-MAX_BAR_NAMES = 30
+MAX_PANELS, MAX_BAR_NAMES = 12, 30
 BAR_COLOUR, DOT_COLOUR, INTERVAL_COLOUR = "#9ecae1", "#666666", "#000000"
 
-
-@dataclass(frozen=True)
-class Groups:
-    """Rows whose cells in some columns are the same, but for letter case and spacing."""
-
-    titles: list[str]  # of those columns
-    keys: list[tuple[str, ...]]  # each group's cells as they were first typed, in order of first appearance
-    of_row: np.ndarray  # each row's group
-
-    @classmethod
-    def of(cls, titles: Sequence[str], columns: Sequence[Sequence[str]]) -> "Groups":
-        numbers: dict[tuple[str, ...], int] = {}
-        keys = zip(*map(_spelled_alike, columns), strict=True)
-        of_row = np.array([numbers.setdefault(key, len(numbers)) for key in keys], int)
-        return cls(list(titles), list(numbers), of_row)
-
-    def __len__(self) -> int:
-        return len(self.keys)
-
-    def count(self, chosen: np.ndarray) -> np.ndarray:
-        """How many of each group's rows are chosen."""
-        return np.bincount(self.of_row[chosen], minlength=len(self))
-
-
-def _spelled_alike(cells: Sequence[str]) -> list[str]:
-    first: dict[str, str] = {}
-    return [first.setdefault(" ".join(unicodedata.normalize("NFKC", cell).casefold().split()), cell) for cell in cells]
-
-
-def columns_named(sheet: Sheet, typed: Sequence[str]) -> list[str]:
-    """The sheet's names for the columns that `--by` gives."""
-    for name in typed:
-        if name not in sheet:
-            present = ", ".join(sheet.titles.values())[:200]
-            raise GpufaceError(f"--by: {sheet.path} has no column named {name!r}; it has {printable(present)}")
-    return list(dict.fromkeys(map(column_name, typed)))
-
-
-def titles_beside(users: Iterable[str], ours: Collection[str]) -> list[str]:
-    """The titles of a user's columns, changed where one would be the same as one of ours."""
-    titles: list[str] = []
-    for title in users:
-        while title.lower() in ours or title in titles:
-            title += CLASH_SUFFIX
-        titles.append(title)
-    return titles
-
-
-def drivers_of(clips: Collection[StoredClip]) -> dict[StoredClip, str]:
-    """Each clip's driver: its top folder, below any that all share, or else the clip itself. Copies have one driver."""
-    folders = [clip.name.split("/")[:-1] for clip in clips]
-    levels = zip(*folders, strict=False)
-    shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))
-    by_video: dict[str, str] = {}
-    return {clip: by_video.setdefault(clip.content_id, clip.name.split("/")[shared]) for clip in clips}
-
-
-def plot_groups(groups: Groups, totals: Totals, counted: np.ndarray, drivers: Sequence[str]) -> "Figure":
-    """Plot a bar for each value of the last column. The other columns give dots, which are joined across the bars.
-
-    `totals`, `counted` and `drivers` have a value for each epoch. The dots stand for the drivers if there are any.
-    """
-    from matplotlib.collections import LineCollection
-
-    from gpuface.study.figures import label_places, literal, new_panels
-
-    *other_titles, bar_title = groups.titles
-    keys = [groups.keys[group] for group in groups.of_row]
-    bars = Groups.of([bar_title], [[key[-1] for key in keys]])
-    dots = Groups.of([], [[key[-1] for key in keys], [repr(key[:-1]) for key in keys] if other_titles else drivers])
-    bar_of_dot = np.zeros(len(dots), int)
-    bar_of_dot[dots.of_row] = bars.of_row
-    has_epochs = dots.count(counted) > 0
-    of_bars, of_dots = merge_totals(totals, bars.of_row, len(bars)), merge_totals(totals, dots.of_row, len(dots))
-    heights, dot_heights = measures_of(of_bars), measures_of(of_dots)
-    without_dot = measures_of({name: of_bars[name][bar_of_dot] - of_dots[name] for name in totals})
-    lines = defaultdict(list)
-    for dot in np.argsort(bar_of_dot):
-        lines[dots.keys[dot][1]].append(dot)
-
-    activities = [name.removesuffix("_eyes_off_road_s") for name in heights if name.endswith("_eyes_off_road_s")]
-    panels = PANELS | {f"{name}_share": (f"{literal(name)}, % of time", 100) for name in activities}
-    figure, all_axes = new_panels(min(len(panels), MAX_PANELS), across=2 if len(panels) <= 6 else 3)
-    places = np.arange(len(bars))
-    dot_counts = np.bincount(bar_of_dot[has_epochs], minlength=len(bars))
-    counts = [f"{epochs:,} epochs, n = {n:,}" for epochs, n in zip(bars.count(counted), dot_counts, strict=True)]
-    for axes, (name, (title, factor)) in zip(all_axes, panels.items(), strict=False):
-        height = factor * heights[name]
-        if len(bars) > MAX_BAR_NAMES:
-            axes.vlines(places, 0, height, color=BAR_COLOUR)
-            axes.set_xticks([])
-        else:
-            axes.bar(places, height, width=0.6, color=BAR_COLOUR)
-            label_places(axes, [key[0] for key in bars.keys], counts)
-            tells = np.isfinite(dot_heights[name])
-            margins = [_margin(factor * without_dot[name][tells & (bar_of_dot == bar)]) for bar in places]
-            axes.errorbar(places + 0.15, height, margins, fmt="none", color=INTERVAL_COLOUR, capsize=4)
-            for place in places[np.isnan(height)]:
-                axes.annotate("no value", (place, 0), (0, 4), textcoords="offset points", ha="center", color="gray")
-        if other_titles:
-            points = np.stack([bar_of_dot, factor * dot_heights[name]], axis=1)  # (dot, 2)
-            axes.add_collection(LineCollection([points[line] for line in lines.values()], color="gray", linewidth=0.7))
-            axes.plot(*points.T, "o", color=DOT_COLOUR, markersize=4, clip_on=False)
-        axes.set(title=title, xlabel=literal(bar_title), ylim=(0, None))
-    unit = f"dots, one for each {literal(' and '.join(other_titles))}" if other_titles else "drivers"
-    key = f"Bars: all epochs, weighted by the time seen. Error bars: 95% intervals over the n {unit}."
-    figure.supxlabel(key, fontsize="small")
-    return figure
-
-
-def _margin(left_out: np.ndarray) -> float:
-    """Half of a 95% jackknife interval, from a measure's values with each driver left out."""
-    from scipy.special import stdtrit
-
-    count = len(left_out)
-    return float(stdtrit(count - 1, 0.975) * np.sqrt((count - 1) * left_out.var())) if count > 1 else np.nan
-
-
-SPAN_COLUMNS = ("clip", "start_s", "end_s")
-DONE, PARTIAL, EMPTY = "done", "partial", "empty"
-GLANCES_CUT = "glances_cut"
-GROUPS_SUFFIX, PLOT_SUFFIX = ".groups.csv", ".groups.png"
-MIN_MISSING_S = 0.05  # less than this is a time that was rounded
-ROWS_AT_ONCE = 8192
-MAX_REASONS_SHOWN = 5
-
 Table = Mapping[str, Iterable[Any]]  # cells by title
-
-
-def epoch_totals(
-    states: States, events: Sequence[Event], starts: np.ndarray, ends: np.ndarray, settings: EventSettings
-) -> Totals:
-    return span_totals(states, events, starts, ends, settings) | {GLANCES_CUT: glances_cut(events, starts, ends)}
-
-
-def epoch_measures(totals: Totals, is_untimed: np.ndarray | bool = False) -> dict[str, np.ndarray]:
-    """Every measure, and how many glances the edges cut. Where the frame rate was a guess, only shares are given."""
-    measures = measures_of(totals)
-    measures[GLANCES_CUT] = np.where(np.isnan(measures["glances"]), np.nan, totals[GLANCES_CUT])
-    return {name: np.where(is_untimed, shares, measures[name]) for name, shares in without_time(measures).items()}
 
 
 @dataclass
@@ -206,34 +67,32 @@ class Measured:
         return np.array([flag in flags.split("; ") for flags in self.flags])
 
 
-def write_epoch_tables(folder: Path, sheet_path: Path, output: Path, by: Sequence[str] = ()) -> tuple[str, bool]:
+def write_epoch_tables(results: ResultFolder, sheet_path: Path, output: Path, by: Sequence[str]) -> tuple[str, bool]:
     """Return what to tell the user, and whether any epoch was measured."""
     if output.suffix.lower() != ".csv":
         raise GpufaceError(f"{output}: the table's name must end in .csv")
-    sheet = read_sheet(sheet_path, SPAN_COLUMNS)
-    if not len(sheet):
-        raise GpufaceError(f"{sheet_path} has no rows of epochs")
+    sheet = read_sheet(sheet_path, SPAN_COLUMNS).with_rows()
     starts, ends = sheet.spans()
     titles = {name: name if name in SPAN_COLUMNS else title for name, title in sheet.titles.items()}
     group_titles = [titles[name] for name in columns_named(sheet, by)]
-    written = [output, output.with_suffix(GROUPS_SUFFIX), output.with_suffix(PLOT_SUFFIX)] if by else [output]
+    written = [output, output.with_suffix(".groups.csv"), output.with_suffix(".groups.png")] if by else [output]
     for path in written[:2]:
         _check_replaceable(path, sheet_path)
 
-    measured = _measure(ResultFolder(folder), sheet, starts, ends)
+    measured = _measure(results, sheet.text("clip"), starts, ends)
     given: dict[str, list[Any]] = {title: sheet.text(name) for name, title in titles.items()}
     given |= {"clip": measured.clip.tolist(), "start_s": starts.tolist(), "end_s": ends.tolist()}
     outcome = {"status": measured.status, "reason": measured.reason, "flags": measured.flags}
     measures = epoch_measures(measured.totals, measured.flagged("guessed_rate"))
-    _write(output, given, outcome, measures, measured.status != EMPTY)
+    save_rows(output, _table_rows(given, outcome, measures, measured.status != EMPTY))
     if by:
-        groups = Groups.of(group_titles, [list(map(str, given[title])) for title in group_titles])
+        groups = Groups.of({title: map(str, given[title]) for title in group_titles})
         _write_groups(written[1], written[2], groups, measured)
     return "\n".join([*_account(measured), *map(str, written)]), bool((measured.status != EMPTY).any())
 
 
 def _check_replaceable(path: Path, sheet_path: Path) -> None:
-    """Only a table of epochs is replaced, and it is kept under another name if it was edited."""
+    """Only an earlier table of epochs may be replaced."""
     check_not_input(path, [sheet_path])
     if path.exists():
         with path.open("rb") as file:
@@ -241,13 +100,11 @@ def _check_replaceable(path: Path, sheet_path: Path) -> None:
                 raise GpufaceError(f"{path} exists and would be lost: choose another name with -o")
 
 
-def _measure(results: ResultFolder, sheet: Sheet, starts: np.ndarray, ends: np.ndarray) -> Measured:
+def _measure(results: ResultFolder, typed_names: list[str], starts: np.ndarray, ends: np.ndarray) -> Measured:
     """Read each clip once. An epoch that cannot be measured is empty, and stops none of the others."""
-    names = np.array(sheet.text("clip"), object)
-    driver, status, reason, flags = (np.full(len(sheet), text, object) for text in ("", EMPTY, "", ""))
-
+    names, driver, status, reason, flags = (np.full(len(starts), text, object) for text in ("", "", EMPTY, "", ""))
     rows_by_name = defaultdict(list)
-    for row, name in enumerate(names):
+    for row, name in enumerate(typed_names):
         rows_by_name[name].append(row)
     rows_by_clip: dict[StoredClip, list[int]] = defaultdict(list)
     for name, rows in rows_by_name.items():
@@ -260,25 +117,24 @@ def _measure(results: ResultFolder, sheet: Sheet, starts: np.ndarray, ends: np.n
             names[rows] = _shareable(name, clip)
             rows_by_clip[clip] += rows
 
-    def measure_clip(item: tuple[StoredClip, list[int]]) -> tuple[Totals, np.ndarray | str, np.ndarray | str]:
-        clip, rows = item
+    def measure_clip(clip: StoredClip) -> tuple[Totals, np.ndarray | str, np.ndarray | str]:
         try:
-            return _measure_clip(clip, starts[rows], ends[rows])
+            return _measure_clip(clip, starts[rows_by_clip[clip]], ends[rows_by_clip[clip]])
         except GpufaceError as error:
             return {}, EMPTY, str(error).replace(str(clip.source), clip.name).replace(str(clip.base), clip.name)
 
     parts, measured_rows = [], []
     drivers = drivers_of(rows_by_clip)
-    outcomes = on_all_cores(measure_clip, list(rows_by_clip.items()), "epochs")
+    outcomes = on_all_cores(measure_clip, rows_by_clip, "epochs")
     for (clip, rows), (totals, own_status, own_reason) in zip(rows_by_clip.items(), outcomes, strict=True):
         status[rows], reason[rows], driver[rows] = own_status, own_reason, drivers[clip]
         if totals:
-            flags[rows] = results.flags(clip) or ""
+            flags[rows] = results.flags(clip)
             parts.append(totals)
             measured_rows += rows
     # A table of empty rows still has every column, and a folder without results is refused.
     parts = parts or [_measure_clip(next(results.each()), np.empty(0), np.empty(0))[0]]
-    in_sheet_order = merge_totals(stack_totals(parts), np.array(measured_rows, int), len(sheet))
+    in_sheet_order = merge_totals(stack_totals(parts), np.array(measured_rows, int), len(starts))
     return Measured(names, driver, status, reason, flags, in_sheet_order)
 
 
@@ -313,42 +169,167 @@ def _measure_clip(clip: StoredClip, starts: np.ndarray, ends: np.ndarray) -> tup
     return totals, status, np.select(list(reasons.values()), list(reasons), "video is missing")
 
 
-def _write_groups(table_path: Path, plot_path: Path, groups: Groups, measured: Measured) -> None:
-    """Pool each group as if it were one long epoch. Seconds at a guessed frame rate cannot be added to true ones."""
-    counted = (measured.status != EMPTY) & ~measured.flagged("guessed_rate")
-    totals = merge_totals(
-        {name: values[counted] for name, values in measured.totals.items()}, np.flatnonzero(counted), len(counted)
-    )
-    counts = {"epochs": groups.count(counted), "empty_epochs": groups.count(~counted)}
-    counts["copied_epochs"] = groups.count(counted & measured.flagged("copy"))
-    keys = dict(zip(groups.titles, zip(*groups.keys, strict=True), strict=True))
-    measures = epoch_measures(merge_totals(totals, groups.of_row, len(groups)))
-    _write(table_path, keys, counts, measures, counts["epochs"] > 0)
-    save_figure(plot_path, lambda: plot_groups(groups, totals, counted, measured.driver.tolist()))
+def epoch_totals(
+    states: States, events: Sequence[Event], starts: np.ndarray, ends: np.ndarray, settings: EventSettings
+) -> Totals:
+    return span_totals(states, events, starts, ends, settings) | {GLANCES_CUT: glances_cut(events, starts, ends)}
 
 
-def _write(path: Path, given: Table, outcome: Table, measures: dict[str, np.ndarray], has_results: np.ndarray) -> None:
-    """Write the user's columns, and then ours."""
-
-    def rows() -> Iterator[list[Any]]:
-        ours = [*outcome, *measures]
-        yield [*titles_beside(given, ours), *ours]
-        leading_cells = zip(*given.values(), *outcome.values(), strict=True)
-        for first in range(0, len(has_results), ROWS_AT_ONCE):
-            part = slice(first, first + ROWS_AT_ONCE)
-            chunk = {name: np.where(has_results[part], values[part], np.nan) for name, values in measures.items()}
-            yield from ([*next(leading_cells), *measured.values()] for measured in measure_rows(chunk))
-
-    save_rows(path, rows())
+def epoch_measures(totals: Totals, is_untimed: np.ndarray | bool = False) -> dict[str, np.ndarray]:
+    """Every measure, and how many glances the edges cut. Where the frame rate was a guess, only shares are given."""
+    measures = measures_of(totals)
+    measures[GLANCES_CUT] = np.where(np.isnan(measures["glances"]), np.nan, totals[GLANCES_CUT])
+    return {name: np.where(is_untimed, shares, measures[name]) for name, shares in without_time(measures).items()}
 
 
-def _account(measured: Measured) -> list[str]:
+def _table_rows(given: Table, outcome: Table, measures: Totals, has_results: np.ndarray) -> Iterator[list[Any]]:
+    """The header and the rows: the user's columns, and then ours."""
+    ours = [*outcome, *measures]
+    yield [*titles_beside(given, ours), *ours]
+    leading_cells = zip(*given.values(), *outcome.values(), strict=True)
+    for first in range(0, len(has_results), ROWS_AT_ONCE):
+        part = slice(first, first + ROWS_AT_ONCE)
+        chunk = {name: np.where(has_results[part], values[part], np.nan) for name, values in measures.items()}
+        yield from ([*next(leading_cells), *measured.values()] for measured in measure_rows(chunk))
+
+
+def titles_beside(users: Iterable[str], ours: Collection[str]) -> list[str]:
+    """The titles of a user's columns, changed where one would be the same as one of ours."""
+    titles: list[str] = []
+    for title in users:
+        while title.lower() in ours or title in titles:
+            title += CLASH_SUFFIX
+        titles.append(title)
+    return titles
+
+
+def _account(measured: Measured) -> Iterator[str]:
     is_empty = measured.status == EMPTY
     partial = np.count_nonzero(measured.status == PARTIAL)
     in_part = f", {partial:,} of them in part" if partial else ""
-    lines = [f"Measured {np.count_nonzero(~is_empty):,} of {len(is_empty):,} epochs{in_part}"]
+    yield f"Measured {np.count_nonzero(~is_empty):,} of {len(is_empty):,} epochs{in_part}"
     for reason, count in Counter(measured.reason[is_empty]).most_common(MAX_REASONS_SHOWN):
-        lines.append(f"  {count:,} empty: {printable(reason)}")
+        yield f"  {count:,} empty: {printable(reason)}"
     if copies := np.count_nonzero(measured.flagged("copy") & ~is_empty):
-        lines.append(f"  {copies:,} flagged `copy`: the same video is in the folder twice, and may be counted twice")
-    return lines
+        yield f"  {copies:,} flagged `copy`: the same video is in the folder twice, and may be counted twice"
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Rows whose cells in some columns are the same, but for letter case and spacing."""
+
+    titles: list[str]  # of those columns
+    keys: list[tuple[str, ...]]  # each group's cells as they were first typed, in order of first appearance
+    of_row: np.ndarray  # each row's group
+
+    @classmethod
+    def of(cls, columns: Table) -> "Groups":
+        numbers: dict[tuple[str, ...], int] = {}
+        keys = zip(*map(_spelled_alike, columns.values()), strict=True)
+        of_row = np.array([numbers.setdefault(key, len(numbers)) for key in keys], int)
+        return cls(list(columns), list(numbers), of_row)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def count(self, chosen: np.ndarray) -> np.ndarray:
+        """How many of each group's rows are chosen."""
+        return np.bincount(self.of_row[chosen], minlength=len(self))
+
+    def merge(self, totals: Totals) -> Totals:
+        return merge_totals(totals, self.of_row, len(self))
+
+
+def _spelled_alike(cells: Iterable[str]) -> list[str]:
+    first: dict[str, str] = {}
+    return [first.setdefault(" ".join(unicodedata.normalize("NFKC", cell).casefold().split()), cell) for cell in cells]
+
+
+def columns_named(sheet: Sheet, typed: Sequence[str]) -> list[str]:
+    """The sheet's names for the columns that `--by` gives, as several values or between commas."""
+    names = [name for listed in typed for name in listed.split(",")]
+    for name in names:
+        if name not in sheet:
+            raise GpufaceError(f"--by: {sheet.lacks(repr(name))}")
+    return list(dict.fromkeys(map(column_name, names)))
+
+
+def drivers_of(clips: Collection[StoredClip]) -> dict[StoredClip, str]:
+    """Each clip's driver: its top folder, below any that all share, or else the clip itself. Copies have one driver."""
+    levels = zip(*(clip.name.split("/")[:-1] for clip in clips), strict=False)
+    shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))
+    by_video: dict[str, str] = {}
+    return {clip: by_video.setdefault(clip.content_id, clip.name.split("/")[shared]) for clip in clips}
+
+
+def _write_groups(table_path: Path, plot_path: Path, groups: Groups, measured: Measured) -> None:
+    """Pool each group as if it were one long epoch. Seconds at a guessed frame rate cannot be added to true ones."""
+    counted = (measured.status != EMPTY) & ~measured.flagged("guessed_rate")
+    of_counted = {name: values[counted] for name, values in measured.totals.items()}
+    totals = merge_totals(of_counted, np.flatnonzero(counted), len(counted))
+    counts = {"epochs": groups.count(counted), "empty_epochs": groups.count(~counted)}
+    counts["copied_epochs"] = groups.count(counted & measured.flagged("copy"))
+    keys = dict(zip(groups.titles, zip(*groups.keys, strict=True), strict=True))
+    save_rows(table_path, _table_rows(keys, counts, epoch_measures(groups.merge(totals)), counts["epochs"] > 0))
+    _plot_groups(plot_path, groups, totals, counted, measured.driver)
+
+
+def _plot_groups(path: Path, groups: Groups, totals: Totals, counted: np.ndarray, drivers: np.ndarray) -> None:
+    """Plot a bar for each value of the last column. The other columns give dots, which are joined across the bars.
+
+    `totals`, `counted` and `drivers` have a value for each epoch. With no other column, the drivers are unseen dots.
+    """
+    from matplotlib.collections import LineCollection
+
+    from gpuface.study.figures import label_places, literal, new_panels
+
+    *other_titles, bar_title = groups.titles
+    keys = [groups.keys[group] for group in groups.of_row]
+    of_bar = {"bar": [key[-1] for key in keys]}
+    bars = Groups.of(of_bar)
+    dots = Groups.of(of_bar | {"line": [repr(key[:-1]) for key in keys] if other_titles else drivers.tolist()})
+    bar_of_dot = np.zeros(len(dots), int)
+    bar_of_dot[dots.of_row] = bars.of_row
+    of_bars, of_dots = bars.merge(totals), dots.merge(totals)
+    heights, dot_heights = measures_of(of_bars), measures_of(of_dots)
+    without_dot = measures_of({name: of_bars[name][bar_of_dot] - of_dots[name] for name in totals})
+    lines = defaultdict(list)
+    for dot in np.argsort(bar_of_dot):
+        lines[dots.keys[dot][1]].append(dot)
+
+    activities = [name.removesuffix("_eyes_off_road_s") for name in heights if name.endswith("_eyes_off_road_s")]
+    panels = PANELS | {f"{name}_share": (f"{literal(name)}, % of time", 100) for name in activities}
+    figure, all_axes = new_panels(min(len(panels), MAX_PANELS), across=2 if len(panels) <= 6 else 3)
+    places = np.arange(len(bars))
+    dot_counts = np.bincount(bar_of_dot[dots.count(counted) > 0], minlength=len(bars))
+    counts = [f"{epochs:,} epochs, n = {n:,}" for epochs, n in zip(bars.count(counted), dot_counts, strict=True)]
+    for axes, (name, (title, factor)) in zip(all_axes, panels.items(), strict=False):
+        height = factor * heights[name]
+        if len(bars) > MAX_BAR_NAMES:
+            axes.vlines(places, 0, height, color=BAR_COLOUR)
+            axes.set_xticks([])
+        else:
+            axes.bar(places, height, width=0.6, color=BAR_COLOUR)
+            label_places(axes, [key[0] for key in bars.keys], counts)
+            has_value = np.isfinite(dot_heights[name])
+            margins = [_margin(factor * without_dot[name][has_value & (bar_of_dot == bar)]) for bar in places]
+            axes.errorbar(places + 0.15, height, margins, fmt="none", color=INTERVAL_COLOUR, capsize=4)
+            for place in places[np.isnan(height)]:
+                axes.annotate("no value", (place, 0), (0, 4), textcoords="offset points", ha="center", color="gray")
+        if other_titles:
+            points = np.stack([bar_of_dot, factor * dot_heights[name]], axis=1)  # (dot, 2)
+            axes.add_collection(LineCollection([points[line] for line in lines.values()], color="gray", linewidth=0.7))
+            axes.plot(*points.T, "o", color=DOT_COLOUR, markersize=4, clip_on=False)
+        axes.set(title=title, xlabel=literal(bar_title), ylim=(0, None))
+    unit = f"dots, one for each {literal(' and '.join(other_titles))}" if other_titles else "drivers"
+    key = f"Bars: all epochs, weighted by the time seen. Error bars: 95% intervals over the n {unit}."
+    figure.supxlabel(key, fontsize="small")
+    save_figure(path, figure)
+
+
+def _margin(left_out: np.ndarray) -> float:
+    """Half of a 95% jackknife interval, from a measure's values with each driver left out."""
+    from scipy.special import stdtrit
+
+    count = len(left_out)
+    return float(stdtrit(count - 1, 0.975) * np.sqrt((count - 1) * left_out.var())) if count > 1 else np.nan

@@ -1,20 +1,18 @@
 """A clip's results in the formats of other programs: its states as CSV, ELAN's annotations, and OpenFace's table."""
 
-import itertools
 import logging
 import math
 import mimetypes
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime
-from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
 import numpy as np
+import pyarrow as pa
 from pyarrow import csv
 from pympi import Eaf
-from scipy.spatial.transform import Rotation
 
 from gpuface.batch.findings import states_and_events
 from gpuface.behaviour.states import EYES_OFF_ROAD, KINDS, Event, States, undecided
@@ -22,51 +20,28 @@ from gpuface.behaviour.timeline import ROUNDING_S
 from gpuface.core.columns import ANGLES, GAZE, LANDMARK_X, LANDMARK_Y, Columns
 from gpuface.core.errors import printable
 from gpuface.core.files import relative_url
-from gpuface.core.progress import for_each
 from gpuface.sheets.sheet import protect_text
 from gpuface.store.clip import StoredClip
-from gpuface.store.folder import ResultFolder
 from gpuface.store.layout import Extra
 from gpuface.store.tables import to_arrow
 
-ROWS_AT_ONCE = 1 << 16
-DECIMALS = 3
-TIME_DECIMALS = 6
+ROWS_AT_ONCE = 8192
+DECIMALS, TIME_DECIMALS = 3, 6
 
 ANNOTATOR = "gpuface export"  # so that `evaluate` does not name these tiers after a person
 FILE_TIER = "file"  # says which file of a joined trip holds each time
 NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 LANDMARKS = LANDMARK_X + LANDMARK_Y
-# Name and format of each column, with OpenFace's own precision. Gaze is last, as scripts may count the others.
-FORMATS = {
-    "frame": "%d",
-    "face_id": "%d",
-    "timestamp": "%.3f",
-    "confidence": "%.2f",
-    "success": "%d",
-    **dict.fromkeys(("pose_Rx", "pose_Ry", "pose_Rz"), "%.3f"),
-    **dict.fromkeys(LANDMARKS, "%.1f"),
-    **dict.fromkeys(("gaze_angle_x", "gaze_angle_y"), "%.3f"),
-}
-OPENFACE_ROWS_AT_ONCE = 4096
+# The columns around the landmarks, with OpenFace's own precision. Gaze is last, as scripts may count the others.
+FIRST_COLUMNS = ("frame", "face_id", "timestamp", "confidence", "success", "pose_Rx", "pose_Ry", "pose_Rz")
+LAST_COLUMNS = ("gaze_angle_x", "gaze_angle_y")
+OPENFACE_LINE = "%d,0,%.3f,%.2f,%d,%.3f,%.3f,%.3f,%s,%.3f,%.3f\n"
 
 log = logging.getLogger(__name__)
 
 
-def export_all(folder: Path, names: Sequence[str], to: str, rate: float | None, spaces: bool) -> tuple[int, int, Extra]:
-    """Export the clips named, or all. Return how many failed, how many were tried, and the files' suffix."""
-    exporters: dict[str, Callable[[StoredClip], None]] = {
-        "states": partial(export_states, rate=rate),
-        "openface": partial(export_openface, spaces=spaces),
-        "elan": export_elan,
-    }
-    counter = itertools.count()
-    clips = (clip for clip, _ in zip(ResultFolder(folder).each(names), counter, strict=False))
-    return for_each(clips, to, exporters[to]), next(counter), Extra[to.upper()]
-
-
-def export_states(clip: StoredClip, rate: float | None = None) -> None:
+def export_states(clip: StoredClip, rate: float | None) -> None:
     """Write a row for each frame, or `rate` rows a second."""
     states, _ = states_and_events(clip)
     columns = _per_frame(states)
@@ -158,42 +133,40 @@ def _link_video(document: Eaf, video: Path, folder: Path) -> None:
     document.add_linked_file(absolute, relative, media_type or "video/*")
 
 
-def export_openface(clip: StoredClip, spaces: bool = False) -> None:
+def export_openface(clip: StoredClip, spaces: bool) -> None:
     frames = clip.frames(("frame", "time_s", "landmark_confidence", *ANGLES, *LANDMARKS), (*GAZE, "calibration_only"))
-    if "calibration_only" in frames:
-        frames = {name: values[~frames["calibration_only"]] for name, values in frames.items()}
-    columns = _openface_columns(frames)
+    rows = np.flatnonzero(~frames.get("calibration_only", np.zeros(len(frames["frame"]), bool)))
     separator = ", " if spaces else ","
-    line_format = separator.join(FORMATS.values()) + "\n"
     with clip.writing(Extra.OPENFACE) as temporary, temporary.open("w", newline="") as file:
-        file.write(separator.join(FORMATS) + "\n")
-        for first in range(0, len(frames["frame"]), OPENFACE_ROWS_AT_ONCE):
-            rows = np.stack([columns[name][first : first + OPENFACE_ROWS_AT_ONCE] for name in FORMATS], axis=1)
-            text = "".join(line_format % tuple(row) for row in rows.tolist())
-            file.write(text.replace("nan", "NaN"))  # as R spells it
+        file.write(separator.join([*FIRST_COLUMNS, *LANDMARKS, *LAST_COLUMNS]) + "\n")
+        for first in range(0, len(rows), ROWS_AT_ONCE):
+            chunk = rows[first : first + ROWS_AT_ONCE]
+            text = _openface_lines({name: values[chunk] for name, values in frames.items()})
+            file.write(text.replace("nan", "NaN").replace(",", separator))  # NaN as R spells it
 
 
-def _openface_columns(frames: Columns) -> Columns:
-    count = len(frames["frame"])
-    rx, ry, rz = pose_angles(np.stack([frames[name] for name in ANGLES], axis=1)).T
-    gaze_x, gaze_y = gaze_angles(*(frames.get(name, np.full(count, np.nan)) for name in GAZE))
-    success = np.isfinite(rx) & np.isfinite(frames["x_0"])
-    return {name: frames[name] for name in LANDMARKS} | {
-        "frame": frames["frame"] + 1,
-        "face_id": np.zeros(count),
-        "timestamp": frames["time_s"],
-        "confidence": np.where(success, np.nan_to_num(frames["landmark_confidence"]), 0),
-        "success": success,
-        "pose_Rx": rx,
-        "pose_Ry": ry,
-        "pose_Rz": rz,
-        "gaze_angle_x": gaze_x,
-        "gaze_angle_y": gaze_y,
-    }
+def _openface_lines(frames: Columns) -> str:
+    pose = pose_angles(np.stack([frames[name] for name in ANGLES], axis=1)).T  # (3, frame)
+    gaze = gaze_angles(*(frames.get(name, np.full(pose.shape[1], np.nan)) for name in GAZE))
+    success = np.isfinite(pose[0]) & np.isfinite(frames["x_0"])
+    confidence = np.where(success, np.nan_to_num(frames["landmark_confidence"]), 0)
+    columns = (frames["frame"] + 1, frames["time_s"], confidence, success, *pose, _landmark_texts(frames), *gaze)
+    return "".join(OPENFACE_LINE % row for row in zip(*(column.tolist() for column in columns), strict=True))
+
+
+def _landmark_texts(frames: Columns) -> np.ndarray:
+    """Each frame's landmarks as one text. Few values differ, and formatting each only once is five times as fast."""
+    pixels = np.stack([frames[name] for name in LANDMARKS], axis=1).astype(float).round(1)  # (frame, 136)
+    distinct = pa.array(pixels.ravel()).dictionary_encode()
+    texts = np.array([f"{value:.1f}" for value in distinct.dictionary.to_pylist()], object)
+    cells = texts[distinct.indices.to_numpy()].reshape(pixels.shape)
+    return np.array([",".join(row) for row in cells.tolist()], object)
 
 
 def pose_angles(angles: np.ndarray) -> np.ndarray:
     """(N, 3) yaw, pitch and roll in degrees -> (N, 3) radians about x, y and z, with R = Rx Ry Rz."""
+    from scipy.spatial.transform import Rotation  # slow to import, and no other export needs it
+
     converted = np.full(angles.shape, np.nan)
     known = np.isfinite(angles).all(axis=1)
     if known.any():

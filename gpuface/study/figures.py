@@ -1,4 +1,4 @@
-"""Matplotlib figures that need no window and no pyplot: a timeline, and a map of the gaze. Importing this is slow."""
+"""Figures that need no window and no pyplot: what all share, a timeline, and a gaze map. Importing this is slow."""
 
 import io
 import math
@@ -19,6 +19,7 @@ from gpuface.behaviour.timeline import ROUNDING_S
 from gpuface.core.errors import GpufaceError
 from gpuface.core.event_settings import EventSettings, Zone
 from gpuface.core.files import atomic_path
+from gpuface.study.spans import Spans
 
 DPI = 110
 MAX_LEVEL_LETTERS = 36  # names along an axis that are longer together are slanted
@@ -111,9 +112,7 @@ def plot_timeline(name: str, states: States, events: list[Event], start_s: float
     eyes.set_ylabel("Eyelids\n1 is open")
     eyes.set_ylim(-0.05, max(eyes.get_ylim()[1], 1.1))
 
-    _draw_unseen(bars, states, start_s, end_s)
-    _draw_events(bars, states.kinds, [event for event in events if event.end_s > start_s and event.start_s < end_s])
-    bars.set(xlim=(start_s, end_s), xlabel="Time, s")
+    _draw_events(bars, states, events, start_s, end_s)
     yaw.set_title(f"{literal(name, 45)}, with angles from forward", loc="left")
     keys = [*yaw.lines, Patch(color=UNSEEN_COLOUR, label="not seen")]
     yaw.legend(handles=keys, loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderpad=0)
@@ -121,35 +120,22 @@ def plot_timeline(name: str, states: States, events: list[Event], start_s: float
     return figure
 
 
-def _draw_unseen(axes: Axes, states: States, start_s: float, end_s: float) -> None:
-    """Paint each row gray, and then white where it was seen, so that missing video is gray too."""
-    frame_ends = states.time_s + states.duration_s
-    runs_on = states.time_s[1:] <= frame_ends[:-1] + ROUNDING_S
+def _draw_events(axes: Axes, states: States, events: list[Event], start_s: float, end_s: float) -> None:
+    """Paint each kind's row gray, white where it was seen, and then its events. So missing video is gray too."""
     for row, kind in enumerate(states.kinds):
-        seen = states.seen(kind)
-        continues = seen[:-1] & seen[1:] & runs_on
-        starts = states.time_s[seen & ~np.append(False, continues)]
-        ends = frame_ends[seen & ~np.append(continues, False)]
         band = (row - BAR_HEIGHT / 2, BAR_HEIGHT)
+        seen = Spans.of_frames(states, states.seen(kind))
+        own = [event for event in events if event.kind == kind and event.end_s > start_s and event.start_s < end_s]
         axes.broken_barh([(start_s, end_s - start_s)], band, color=UNSEEN_COLOUR, linewidth=0)
-        axes.broken_barh(list(zip(starts, ends - starts, strict=True)), band, color="white", linewidth=0)
-
-
-def _draw_events(axes: Axes, kinds: Sequence[str], events: list[Event]) -> None:
-    for row, kind in enumerate(kinds):
-        own = [event for event in events if event.kind == kind]
-        bars = [(event.start_s, event.duration_s) for event in own]
+        axes.broken_barh(list(zip(seen.starts, seen.durations, strict=True)), band, color="white", linewidth=0)
         # The outline keeps a blink visible in an hour's plot.
-        axes.broken_barh(bars, (row - BAR_HEIGHT / 2, BAR_HEIGHT), color=EVENT_COLOUR, linewidth=0.3)
-    axes.set_yticks(range(len(kinds)), [literal(kind, 20) for kind in kinds])
-    axes.set_ylim(len(kinds) - 0.5, -0.5)
+        axes.broken_barh([(event.start_s, event.duration_s) for event in own], band, color=EVENT_COLOUR, linewidth=0.3)
+    axes.set_yticks(range(len(states.kinds)), [literal(kind, 20) for kind in states.kinds])
+    axes.set(xlim=(start_s, end_s), ylim=(len(states.kinds) - 0.5, -0.5), xlabel="Time, s")
 
 
 def plot_gaze(
-    title: str,
-    clips: Iterable[tuple[States, list[Event]]],
-    settings: EventSettings,
-    zones: Mapping[str, Any] | None = None,
+    title: str, clips: Iterable[tuple[States, list[Event]]], settings: EventSettings, zones: Mapping[str, Any] | None
 ) -> Figure:
     """Plot where the gaze fell, as the driver sees it, with the zones. One clip is in memory at a time."""
     boxes = settings.zones if zones is None else _checked_zones(zones)
@@ -170,14 +156,8 @@ def plot_gaze(
     figure = new_figure(9, 5.5)
     axes = figure.subplots()
     _draw_time(axes, seconds)
-    axes.plot(
-        *np.reshape(glances, (-1, 2)).T,
-        "X",
-        color=GLANCE_COLOUR,
-        markeredgecolor="white",
-        markersize=9,
-        label="a glance",
-    )
+    glance_yaws, glance_pitches = np.reshape(glances, (-1, 2)).T
+    axes.plot(glance_yaws, glance_pitches, "X", color=GLANCE_COLOUR, mec="white", markersize=9, label="a glance")
     road_size = (2 * settings.glance_yaw_deg, 2 * settings.glance_pitch_deg)
     axes.add_patch(Ellipse((0, 0), *road_size, fill=False, linestyle="--", color="gray", label="the road"))
     for name, zone in boxes.items():

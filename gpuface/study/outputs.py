@@ -1,20 +1,20 @@
-"""Writing a study's tables and figures without losing a user's changes to them."""
+"""Writing a study's tables and figures without losing a user's changes to them, and printing tables."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpuface.core.errors import GpufaceError
+from gpuface.core.errors import GpufaceError, printable
 from gpuface.core.files import atomic_path, checksum, keep_if_edited
 from gpuface.sheets.sheet import write_rows
-from gpuface.sheets.terminal import text_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 CHECKSUMS = ".gpuface-checksums"  # a folder beside the outputs, with the checksum of each as it was written
 DECIMALS = 4
+MAX_TEXT_WIDTH = 10_000  # so wide that no cell is wrapped or cut short
 
 Row = dict[str, Any]
 
@@ -41,18 +41,14 @@ def save_rows(path: Path, rows: Iterable[Sequence[Any]]) -> None:
         write_rows(temporary, rows)
 
 
-def save_figure(path: Path, draw: Callable[[], "Figure"]) -> None:
+def save_figure(path: Path, figure: "Figure") -> None:
     with replacing(path) as temporary:
-        draw().savefig(temporary)
+        figure.savefig(temporary)
 
 
 def check_not_input(path: Path, inputs: Sequence[Path]) -> None:
     if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
         raise GpufaceError(f"{path} is an input and would be lost: choose another name with -o")
-
-
-def printed_table(rows: list[Row], decimals: int = DECIMALS) -> str:
-    return text_table(list(rows[0]), [_cells(row, decimals) for row in rows])
 
 
 class Report:
@@ -70,11 +66,11 @@ class Report:
 
     def write_table(self, name: str, rows: list[Row]) -> None:
         if rows:
-            save_rows(self._paths[name], [list(rows[0]), *(_cells(row, DECIMALS) for row in rows)])
+            save_rows(self._paths[name], _rounded(rows, DECIMALS))
             self._written.append(self._paths[name])
 
-    def write_figure(self, name: str, draw: Callable[[], "Figure"]) -> None:
-        save_figure(self._paths[name], draw)
+    def write_figure(self, name: str, figure: "Figure") -> None:
+        save_figure(self._paths[name], figure)
         self._written.append(self._paths[name])
 
     def print_table(self, rows: list[Row], title: str = "", decimals: int = DECIMALS) -> None:
@@ -89,6 +85,29 @@ class Report:
         return "\n\n".join([*self._printed, "\n".join(map(str, self._written))])
 
 
-def _cells(row: Row, decimals: int) -> list[Any]:
-    # Adding zero turns -0.0 into 0.0.
-    return [round(float(cell), decimals) + 0.0 if isinstance(cell, float) else cell for cell in row.values()]
+def _rounded(rows: list[Row], decimals: int) -> Iterator[list[Any]]:
+    """The header, and then each row's cells."""
+    yield list(rows[0])
+    for row in rows:
+        # Adding zero turns -0.0 into 0.0.
+        yield [round(float(cell), decimals) + 0.0 if isinstance(cell, float) else cell for cell in row.values()]
+
+
+def printed_table(rows: list[Row], decimals: int) -> str:
+    header, *cells = _rounded(rows, decimals)
+    return text_table(header, cells)
+
+
+def text_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Aligned columns that are also a Markdown table. None and NaN are empty cells."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(*map(printable, header), box=box.MARKDOWN)
+    for row in rows:
+        table.add_row(*("" if value is None or value != value else printable(str(value)) for value in row))
+    console = Console(width=MAX_TEXT_WIDTH, color_system=None, force_jupyter=False, markup=False, emoji=False)
+    with console.capture() as captured:
+        console.print(table)
+    return captured.get().strip()

@@ -1,14 +1,10 @@
-"""A result folder for a notebook.
-
-One clip's results for a notebook.
-"""
+"""Results for a notebook: `load` gives a folder's `Results`, which give each `Clip`."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -44,8 +40,7 @@ EVENT_TYPES = {
 }
 
 
-@dataclass(frozen=True)
-class Readers:
+class Readers(NamedTuple):
     """How a clip gets each of its parts, when that part is first used."""
 
     frames: Callable[[], Columns]
@@ -86,7 +81,7 @@ class Clip:
     @cached_property
     def events(self) -> pd.DataFrame:
         """A row for each event, activities included, after corrections."""
-        return events_frame(self._read.events())
+        return _events_table(self._read.events())
 
     @cached_property
     def summary(self) -> pd.Series:
@@ -107,11 +102,9 @@ class Clip:
             GpufaceError: A span does not end after its start.
         """
         starts, ends = _checked_spans(start_s, end_s)
-        states, events = self._states_and_events
-        totals = epoch_totals(states, events, starts, ends, self._read.settings())
-        table = pd.DataFrame(epoch_measures(totals, "guessed_rate" in (self.summary.get("flags") or ""))).round(
-            DECIMALS
-        )
+        totals = epoch_totals(*self._states_and_events, starts, ends, self._read.settings())
+        is_untimed = "guessed_rate" in (self.summary.get("flags") or "")
+        table = pd.DataFrame(epoch_measures(totals, is_untimed)).round(DECIMALS)
         if np.ndim(start_s) == np.ndim(end_s) == 0:
             return table.iloc[0].rename(self.name)
         return table.set_index(pd.MultiIndex.from_arrays([starts, ends], names=["start_s", "end_s"]))
@@ -132,8 +125,7 @@ class Clip:
         from gpuface.study.figures import plot_timeline
 
         _checked_spans(start_s, end_s)
-        states, events = self._states_and_events
-        return plot_timeline(self.name, states, events, start_s, end_s)
+        return plot_timeline(self.name, *self._states_and_events, start_s, end_s)
 
     def plot_gaze(self, zones: Mapping[str, Any] | None = None) -> "Figure":
         """Plots where the gaze fell, with a cross for each glance.
@@ -159,6 +151,17 @@ class Clip:
         return self._read.states_and_events()
 
 
+def _clip_of(stored: StoredClip) -> Clip:
+    readers = Readers(
+        frames=stored.frames,
+        events=stored.events,
+        states_and_events=lambda: states_and_events(stored),
+        summary=lambda: {"status": stored.status, "reason": stored.reason} | stored.measures(),
+        settings=stored.settings,
+    )
+    return Clip(stored.name, readers)
+
+
 def clip_in_memory(name: str, columns: Columns, settings: EventSettings, video: Video = NO_VIDEO) -> Clip:
     """The clip of a frame table, which may hold embeddings. `video` is that part of the table's provenance."""
     findings = find_in(columns, settings, (), video)
@@ -173,7 +176,7 @@ def clip_in_memory(name: str, columns: Columns, settings: EventSettings, video: 
     return Clip(name, readers)
 
 
-def events_frame(events: Sequence[Event]) -> pd.DataFrame:
+def _events_table(events: Sequence[Event]) -> pd.DataFrame:
     columns = {name: [getattr(event, name) for event in events] for name in EVENT_TYPES}
     return pd.DataFrame(columns).astype(EVENT_TYPES).round({"duration_s": DECIMALS})
 
@@ -186,10 +189,6 @@ def _checked_spans(start_s: ArrayLike, end_s: ArrayLike) -> tuple[np.ndarray, np
     if starts.ndim > 1 or not (starts < ends).all():
         raise GpufaceError("each end_s must be a number after its start_s")
     return starts, ends
-
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def load(folder: str | Path) -> "Results":
@@ -230,13 +229,9 @@ class Results:
     @cached_property
     def events(self) -> pd.DataFrame:
         """The events of all clips."""
-        names, events = [], []
-        for clip in self._folder.each():
-            own = clip.events()
-            names += [clip.name] * len(own)
-            events += own
-        table = events_frame(events)
-        table.insert(0, "clip", pd.Series(names, dtype=str))
+        found = [(clip.name, event) for clip in self._folder.each() for event in clip.events()]
+        table = _events_table([event for _, event in found])
+        table.insert(0, "clip", pd.Series([name for name, _ in found], dtype=str))
         return table
 
     def clip(self, name: str) -> Clip:
@@ -275,8 +270,7 @@ class Results:
         findings = map(states_and_events, self._folder.each(names))
         return plot_gaze(", ".join(names) or self._folder.path.name, findings, settings, zones)
 
-    def __getitem__(self, name: str) -> Clip:
-        return self.clip(name)
+    __getitem__ = clip
 
     def __contains__(self, name: str) -> bool:
         try:
@@ -292,14 +286,3 @@ class Results:
 
     def __repr__(self) -> str:
         return f"<Results {str(self._folder.path)!r}: .summary .events [name] .plot_gaze()>"
-
-
-def _clip_of(stored: StoredClip) -> Clip:
-    readers = Readers(
-        frames=stored.frames,
-        events=stored.events,
-        states_and_events=lambda: states_and_events(stored),
-        summary=lambda: {"status": stored.status, "reason": stored.reason} | stored.measures(),
-        settings=stored.settings,
-    )
-    return Clip(stored.name, readers)

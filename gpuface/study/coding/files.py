@@ -14,7 +14,7 @@ from pympi import Eaf
 from gpuface.behaviour.states import EYES_OFF_ROAD, KINDS
 from gpuface.core.activities import SHIPPED_ACTIVITIES
 from gpuface.core.errors import GpufaceError, printable
-from gpuface.sheets.rows import MAX_SHEET_BYTES, readings_of
+from gpuface.sheets.rows import check_size, readings_of
 from gpuface.sheets.sheet import MAX_TITLE_ROWS, Sheet, column_name, read_sheet
 from gpuface.store.clip import StoredClip
 from gpuface.store.folder import ResultFolder
@@ -30,7 +30,6 @@ ROAD = "road"
 ROAD_ZONES = (ROAD, "forward", "on_road", "road_ahead", "forward_road", "forward_roadway", EYES_ON_ROAD)
 DRIVER = "driver"
 
-ELAN_SUFFIX = ".eaf"
 # The columns that may hold each thing, the best first.
 VIDEO_COLUMNS = ("clip", "media_file_name", "media_file", "media_file_path", "file", "observation", "observation_id")
 NAME_COLUMNS = ("kind", "behavior", "behaviour", "column")
@@ -71,15 +70,24 @@ class CodedSpan(NamedTuple):
         return f"{self.file}, {self.position}"
 
 
-def read_coding(paths: Sequence[Path], results: ResultFolder, names: Mapping[str, str]) -> list[CodedSpan]:
-    """The spans of all the files. `names` is the config's [coding] table."""
+def open_coding(paths: Sequence[Path], other_columns: Sequence[str] = ()) -> list[Sheet | Path]:
+    """Read each sheet, which is in any of the layouts or has some of `other_columns`. An ELAN file stays a path."""
+    return [path if path.suffix.lower() == ".eaf" else _any_sheet(path, other_columns) for path in dict.fromkeys(paths)]
+
+
+def path_of(file: Sheet | Path) -> Path:
+    return file.path if isinstance(file, Sheet) else file
+
+
+def read_coding(files: Sequence[Sheet | Path], results: ResultFolder, names: Mapping[str, str]) -> list[CodedSpan]:
+    """The spans of what `open_coding` gave. `names` is the config's [coding] table."""
     names = {plain_name(name): meaning for name, meaning in names.items()}
     meaning_of = cache(partial(_meaning, names=names))
     clip_at = cache(partial(_clip_at, results=results))
     spans = []
-    for path in dict.fromkeys(paths):
-        is_elan = path.suffix.lower() == ELAN_SUFFIX
-        for entry in _elan_entries(path, results) if is_elan else _sheet_entries(read_any_sheet(path), names):
+    for file in files:
+        path = path_of(file)
+        for entry in _sheet_entries(file, names) if isinstance(file, Sheet) else _elan_entries(file, results):
             try:
                 clip = clip_at(entry.video)
                 if not entry.name:
@@ -158,8 +166,18 @@ def _is_another_video(parts: Sequence[str], source: Path) -> bool:
     return False
 
 
-def read_any_sheet(path: Path, other_columns: Sequence[str] = ()) -> Sheet:
-    """A sheet in any of the layouts, or one with some of `other_columns`. A corrections file is refused."""
+def clips_in(sheet: Sheet, results: ResultFolder) -> Iterator[StoredClip]:
+    """The clip that each row names."""
+    clip_named = cache(results.clip)
+    for row, name in enumerate(sheet.with_rows().text("clip")):
+        try:
+            yield clip_named(name)
+        except GpufaceError as error:
+            raise sheet.error(row, str(error)) from None
+
+
+def _any_sheet(path: Path, other_columns: Sequence[str]) -> Sheet:
+    """A corrections file is refused."""
     rows = (row for reading in readings_of(path) for row in reading.first_rows[:MAX_TITLE_ROWS])
     cells = {column_name(cell) for row in rows for cell in row.cells}
     wanted = {*CODING_COLUMNS, *other_columns}
@@ -172,9 +190,7 @@ def read_any_sheet(path: Path, other_columns: Sequence[str] = ()) -> Sheet:
             f"{path} is a corrections file, which repeats gpuface's own events and so cannot judge them: "
             "code blind, with `gpuface sample` and `gpuface review --code`"
         )
-    if not len(sheet):
-        raise GpufaceError(f"{path} has no rows below its header")
-    return sheet
+    return sheet.with_rows()
 
 
 def _unknown_layout(path: Path) -> GpufaceError:
@@ -300,8 +316,7 @@ def _datavyu_cells(sheet: Sheet, prefix: str) -> list[Entry]:
 
 def _elan_entries(path: Path, results: ResultFolder) -> Iterator[Entry]:
     """A tier is named as "blink" or "blink@Anna". An annotation that refers to another takes that one's times."""
-    if path.stat().st_size > MAX_SHEET_BYTES:
-        raise GpufaceError(f"{path} is over the limit of {MAX_SHEET_BYTES >> 20} MB")
+    check_size(path, path.stat().st_size)
     try:
         document = Eaf(str(path), suppress_version_warning=True)
     except Exception:  # pympi raises the base class, or whatever a missing part leads to

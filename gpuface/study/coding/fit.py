@@ -2,30 +2,31 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tomli_w
 
 from gpuface.activity.wordings import fit_activity
 from gpuface.batch.findings import ACTIVITY_MODEL
-from gpuface.behaviour.fitting import Example, fit_state_model
+from gpuface.behaviour.fitting import Cases, Example, fit_state_model
 from gpuface.behaviour.states import EYES_OFF_ROAD, directions
 from gpuface.core.activities import EMBEDDING, embeddings_by_row
+from gpuface.core.columns import Columns
 from gpuface.core.config import Config
 from gpuface.core.errors import GpufaceError, printable
 from gpuface.core.event_settings import MAX_ZONES, OTHER_ZONE, ZONE_NAME, EventSettings, Zone, check_activity_name
-from gpuface.core.progress import on_all_cores, progress
+from gpuface.core.progress import on_all_cores
 from gpuface.store.clip import StoredClip
 from gpuface.store.folder import ResultFolder
-from gpuface.study.coding.files import BUILT_IN, plain_name, read_coding
+from gpuface.study.coding.files import BUILT_IN, open_coding, plain_name, read_coding
 from gpuface.study.coding.ratings import Coding, GpufaceRating
 from gpuface.study.coding.sampling import read_sample
-from gpuface.study.coding.statistics import NO_SPANS, Spans, cohens_kappa, count_frames, match_events, ratio
+from gpuface.study.coding.statistics import cohens_kappa, count_frames, ratio
 from gpuface.study.epochs import drivers_of
 from gpuface.study.outputs import Row, printed_table, replacing
+from gpuface.study.spans import NO_SPANS, Spans, match_events
 
 STATES, ZONES, ACTIVITIES = "states", "zones", "activities"  # the config's tables
 MAX_FOLDS = 10  # with more drivers, several are left out together
@@ -36,68 +37,77 @@ ZONE_MARGIN_DEG = 15  # how far a zone reaches past its glances, where no other 
 Counts = dict[tuple[str, str], np.ndarray]  # by the config's table and the kind: frames, or wrong and right zones
 
 
-@dataclass(frozen=True)
-class Lesson:
-    """What one coded clip teaches."""
+class Lesson(NamedTuple):
+    """What one coded clip teaches. It holds nothing of the time that was not coded, so thousands fit in memory."""
 
-    clip: StoredClip
-    example: Example
-    coded: dict[str, np.ndarray]  # by kind, a value for each frame: 1, 0, or NaN where it was not coded
+    cases: dict[str, Cases]  # for the state model
     glances: list[tuple[str, np.ndarray]]  # the zone of each coded glance, and its yaw and pitch
     pictures: dict[str, tuple[np.ndarray, np.ndarray]]  # by activity: embeddings (K, D), and whether each shows it
+    activity_model: str
     before: Counts
 
 
-def fit(folder: Path, files: Sequence[Path], output: Path, config: Config | None, sample: Path | None) -> str:
+def fit(results: ResultFolder, files: Sequence[Path], output: Path, config: Config | None, sample: Path | None) -> str:
     """Write a config of what helped, and of the event settings and names in `config`. Return the text to print."""
     if output.suffix.lower() != ".toml":
         raise GpufaceError(f"{output}: the config's name must end in .toml")
-    results = ResultFolder(folder)
     names = config.coding if config else {}
-    coding = Coding(read_coding(files, results, names), read_sample(sample, results) if sample else ())
+    coding = Coding(read_coding(open_coding(files), results, names), read_sample(sample, results))
     coding.warn_of_guesses(coding.kinds)
     given = {name: getattr(config.events, name) for name in sorted(config.events.model_fields_set)} if config else {}
-    lessons = [_lesson(clip, coding, given) for clip in progress(list(coding.ratings), "clips")]
-    if not any(lesson.before for lesson in lessons):
+    clips = list(coding.ratings)
+    lessons = dict(zip(clips, on_all_cores(lambda clip: _lesson(clip, coding, given), clips, "clips"), strict=True))
+    if not any(lesson.before for lesson in lessons.values()):
         raise GpufaceError("the coding times no kind of event that can be learned, in any time that was analysed")
 
-    drivers = drivers_of(coding.ratings)
+    start = clips[0].settings().model_copy(update=given)
+    drivers = drivers_of(clips)
     numbers = {driver: number for number, driver in enumerate(sorted(set(drivers.values())))}
     fold_of = {clip: numbers[driver] % MAX_FOLDS for clip, driver in drivers.items()}
 
     def test_fold(fold: int) -> list[Counts]:
-        learned = _learn([lesson for lesson in lessons if fold_of[lesson.clip] != fold], lessons[0].example.settings)
-        left_out = (lesson for lesson in lessons if fold_of[lesson.clip] == fold)
-        return [_test(lesson, coding, learned) for lesson in left_out]
+        learned = _learn([lessons[clip] for clip in clips if fold_of[clip] != fold], start)
+        left_out = (_rated(clip, clip.signals(), coding, given | learned) for clip in clips if fold_of[clip] == fold)
+        return [_count(coding, ours, coded) for ours, coded in left_out]
 
     folds = on_all_cores(test_fold, sorted(set(fold_of.values())), "drivers left out", per_task=1)
-    rows = _verdicts([lesson.before for lesson in lessons], [counts for fold in folds for counts in fold])
-    kept = _helpful(_learn(lessons, lessons[0].example.settings), rows, lessons[0].example.settings)
-    _write_config(output, given | kept, names)
+    rows = _verdicts([lesson.before for lesson in lessons.values()], [counts for fold in folds for counts in fold])
+    _write_config(output, given | _helpful(_learn(list(lessons.values()), start), rows, start), names)
 
     lines = [f"Agreement with the coding, each of {len(numbers):,} drivers left out in turn", printed_table(rows, 3)]
     if len(numbers) == 1:
         lines.append("With one driver nothing can be tested, so nothing is kept: code several.")
-    if unused := [kind for kind in coding.kinds if kind not in {*BUILT_IN, *(row["kind"] for row in rows)}]:
-        lines.append(
-            f"Not learned: {printable(', '.join(unused))[:500]}. An activity needs `gpuface run --activities`."
-        )
+    tested = {*BUILT_IN, *(row["kind"] for row in rows)}
+    if unused := printable(", ".join(kind for kind in coding.kinds if kind not in tested)):
+        lines.append(f"Not learned: {unused[:500]}. An activity needs `gpuface run --activities`.")
     return "\n".join([*lines, "", str(output)])
 
 
-def _lesson(clip: StoredClip, coding: Coding, given: dict[str, Any]) -> Lesson:
-    signals, settings = clip.signals(), clip.settings().model_copy(update=given)
-    ours = coding.gpuface_rating(clip, Example(signals, settings, {}))
-    kinds = [kind for kind in coding.kinds if kind in BUILT_IN or (EMBEDDING in signals and _may_be_activity(kind))]
+def _rated(
+    clip: StoredClip, signals: Columns, coding: Coding, changes: dict[str, Any]
+) -> tuple[GpufaceRating, Columns]:
+    """gpuface's events with these changes to the settings, and by kind the coding of each frame: 1, 0 or NaN."""
+    ours = GpufaceRating(clip, anew=(signals, clip.settings().model_copy(update=changes)))
+    is_analysed = ours.analysed.covers(ours.middles)
     coded = {}
-    for kind in kinds:
-        marks = coding.frames(clip, kind, ours.middles)
-        is_sure = np.isin(marks, (0, 1)) & ours.analysed.covers(ours.middles)  # coders who differ teach nothing
-        if is_sure.any():
-            coded[kind] = np.where(is_sure, marks, np.nan).astype(np.float32)
+    for kind in coding.kinds:
+        if kind in BUILT_IN or (EMBEDDING in signals and _may_be_activity(kind)):
+            marks, _ = coding.marks(clip, kind, ours.middles)
+            is_sure = ((marks == 0) | (marks == 1)) & is_analysed  # coders who differ teach nothing
+            if is_sure.any():
+                coded[kind] = np.where(is_sure, marks, np.nan).astype(np.float32)
+    return ours, coded
+
+
+def _lesson(clip: StoredClip, coding: Coding, given: dict[str, Any]) -> Lesson:
+    signals = clip.signals()
+    ours, coded = _rated(clip, signals, coding, given)
+    coding.check_clock(ours)
+    of_states = {kind: coded[kind] for kind in BUILT_IN if kind in coded}
+    cases = Example(signals, ours.settings, of_states, clip.info).cases if of_states else {}
 
     pictures = {}
-    for kind in coded.keys() - set(BUILT_IN):
+    for kind in coded.keys() - of_states.keys():
         frames, embeddings = embeddings_by_row(signals)
         marks = coded[kind][frames]
         pictures[kind] = embeddings[np.isfinite(marks)], marks[np.isfinite(marks)] == 1
@@ -109,8 +119,7 @@ def _lesson(clip: StoredClip, coding: Coding, given: dict[str, Any]) -> Lesson:
             inside = angles[slice(*np.searchsorted(ours.middles, span))]
             if len(seen := inside[np.isfinite(inside).all(axis=1)]):
                 glances.append((zone, np.median(seen, axis=0)))
-    example = Example(signals, settings, {kind: coded[kind] for kind in BUILT_IN if kind in coded}, clip.info)
-    return Lesson(clip, example, coded, glances, pictures, _count(clip, coding, ours, coded))
+    return Lesson(cases, glances, pictures, clip.info.get(ACTIVITY_MODEL, ""), _count(coding, ours, coded))
 
 
 def _may_be_activity(kind: str) -> bool:
@@ -127,7 +136,7 @@ def _zoned_glances(clip: StoredClip, coding: Coding) -> Iterator[Spans]:
             yield glances[glances.labels != ""]
 
 
-def _count(clip: StoredClip, coding: Coding, ours: GpufaceRating, coded: dict[str, np.ndarray]) -> Counts:
+def _count(coding: Coding, ours: GpufaceRating, coded: Columns) -> Counts:
     """Count frames by who marked them, and the coded glances that gpuface found by whether its zone is right."""
     counts: Counts = {}
     for kind, marks in coded.items():
@@ -136,18 +145,11 @@ def _count(clip: StoredClip, coding: Coding, ours: GpufaceRating, coded: dict[st
         counts[STATES if kind in BUILT_IN else ACTIVITIES, kind] = count_frames(marks[is_sure] == 1, found)
     glances = (event for event in ours.found if event.kind == EYES_OFF_ROAD)
     found_glances = Spans.of((event.start_s, event.end_s, plain_name(event.zone or "")) for event in glances)
-    for zoned in _zoned_glances(clip, coding):
+    for zoned in _zoned_glances(ours.clip, coding):
         are_right = [zoned.labels[i] == found_glances.labels[j] for i, j in match_events(zoned, found_glances)]
-        counts[ZONES, EYES_OFF_ROAD] = counts.get((ZONES, EYES_OFF_ROAD), 0) + np.bincount(
-            np.array(are_right, int), minlength=2
-        )
+        counts.setdefault((ZONES, EYES_OFF_ROAD), np.zeros(2, int))
+        counts[ZONES, EYES_OFF_ROAD] += [are_right.count(False), are_right.count(True)]
     return counts
-
-
-def _test(lesson: Lesson, coding: Coding, learned: dict[str, Any]) -> Counts:
-    settings = lesson.example.settings.model_copy(update=learned)
-    ours = GpufaceRating(lesson.clip, (), Example(lesson.example.columns, settings, {}))
-    return _count(lesson.clip, coding, ours, lesson.coded)
 
 
 def _learn(lessons: Sequence[Lesson], start: EventSettings) -> dict[str, Any]:
@@ -158,14 +160,13 @@ def _learn(lessons: Sequence[Lesson], start: EventSettings) -> dict[str, Any]:
     for kind in sorted({kind for lesson in lessons for kind in lesson.pictures}):
         teaching = [lesson for lesson in lessons if kind in lesson.pictures]
         embeddings, labels = map(np.concatenate, zip(*(lesson.pictures[kind] for lesson in teaching), strict=True))
-        models = {lesson.clip.info[ACTIVITY_MODEL] for lesson in teaching}
+        models = {lesson.activity_model for lesson in teaching}
         if len(models) > 1:
             raise GpufaceError("the coded clips were analysed with different activity models: run them with one")
         if labels.any() and not labels.all():
             activities[kind] = fit_activity(kind, embeddings, labels, start, models.pop())
-    examples = [lesson.example for lesson in lessons if lesson.example.coded]
     return {
-        STATES: fit_state_model(examples, start.states) if examples else start.states,
+        STATES: fit_state_model(lessons, start.states),  # type: ignore[arg-type]
         ZONES: _fit_zones([glance for lesson in lessons for glance in lesson.glances], start.zones),
         ACTIVITIES: activities,
     }
@@ -264,7 +265,6 @@ def _write_config(path: Path, settings: dict[str, Any], names: dict[str, str]) -
     events = EventSettings(**settings).model_dump(mode="json", exclude_unset=True, exclude_none=True)
     tables = {name: events.pop(name) for name in (ZONES, STATES, ACTIVITIES) if name in events}
     config = {name: table for name, table in {"events": events, "coding": names, **tables}.items() if table}
+    text = f"# From `gpuface fit`, for `gpuface events --config`.\n\n{tomli_w.dumps(config)}"
     with replacing(path) as temporary:
-        temporary.write_text(
-            f"# From `gpuface fit`, for `gpuface events --config`.\n\n{tomli_w.dumps(config)}", "utf-8"
-        )
+        temporary.write_text(text, "utf-8")

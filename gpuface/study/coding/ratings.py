@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from gpuface.batch.findings import find_in, states_and_events
-from gpuface.behaviour.fitting import Example
 from gpuface.behaviour.measures import MIN_SEEN_S, measures_of, span_totals
-from gpuface.behaviour.states import BLINK, DIRECTIONS, EYES_OFF_ROAD, Event, States
-from gpuface.behaviour.timeline import ROUNDING_S
+from gpuface.behaviour.states import BLINK, DIRECTIONS, EYES_OFF_ROAD, States
+from gpuface.core.columns import Columns
 from gpuface.core.errors import GpufaceError, printable
+from gpuface.core.event_settings import EventSettings
 from gpuface.store.clip import StoredClip
 from gpuface.study.coding.files import (
     BUILT_IN,
@@ -26,7 +26,8 @@ from gpuface.study.coding.files import (
     CodedSpan,
     plain_name,
 )
-from gpuface.study.coding.statistics import NO_SPANS, Spans
+from gpuface.study.coding.statistics import ratio
+from gpuface.study.spans import NO_SPANS, Spans
 
 GPUFACE, UNNAMED_CODER = "gpuface", "coder"
 EYES_OFF_ROAD_S = "eyes_off_road_s"
@@ -65,52 +66,48 @@ class Rating:
 class GpufaceRating(Rating):
     """gpuface's own events, without corrections. Glances are named to suit `coded_zones`, the coders' names."""
 
-    def __init__(self, clip: StoredClip, coded_zones: Sequence[str] = (), example: Example | None = None) -> None:
-        """With an `example`, the events are found again from its signals and settings."""
+    def __init__(
+        self, clip: StoredClip, coded_zones: Sequence[str] = (), anew: tuple[Columns, EventSettings] | None = None
+    ) -> None:
+        """With `anew`, the events are found again from those signals and settings."""
         super().__init__(GPUFACE)
-        self.settings = example.settings if example else clip.settings()
-        if example or clip.corrections():
-            findings = find_in(example.columns if example else clip.signals(), self.settings, (), clip.info)
+        self.settings = anew[1] if anew else clip.settings()
+        if anew or clip.corrections():
+            findings = find_in(anew[0] if anew else clip.signals(), self.settings, (), clip.info)
             self.states, self.found = findings.states, findings.events
         else:
             self.states, self.found = states_and_events(clip)
+        self.clip = clip
         self.analysed = analysed_time(clip, self.states)
         self.middles = self.states.time_s + self.states.duration_s / 2
+        self._measures: dict[tuple[tuple[float, float], ...], Columns] = {}  # by the stretches
 
         by_direction = set(coded_zones) <= set(DIRECTIONS)
-        for kind in self.states.kinds:
-            events = (event for event in self.found if event.kind == kind)
-            labelled = kind == EYES_OFF_ROAD and coded_zones
-            self.events[kind] = Spans.of(
-                (event.start_s, event.end_s, _zone_of(event, by_direction) if labelled else "") for event in events
-            )
-        self.events[EYES_SHUT] = _spans_of(self.states, self.states.eyes_shut & self.states.eyes_seen)
+        rows: dict[str, list[tuple[float, float, str]]] = defaultdict(list)
+        for event in self.found:
+            zone = event.direction if by_direction or event.zone is None else event.zone
+            label = plain_name(zone or "") if event.kind == EYES_OFF_ROAD and coded_zones else ""
+            rows[event.kind].append((event.start_s, event.end_s, label))
+        self.events = {kind: Spans.of(rows[kind]) for kind in self.states.kinds}
+        self.events[EYES_SHUT] = Spans.of_frames(self.states, self.states.eyes_shut & self.states.eyes_seen)
         self.watched = dict.fromkeys(self.events, self.analysed)
 
     def seen(self, kind: str) -> np.ndarray:
         return self.states.seen(BLINK if kind == EYES_SHUT else kind)
 
     def measure(self, name: str, kinds: Sequence[str], stretches: Spans) -> np.ndarray:
-        """The measure as `gpuface epochs` gives it."""
-        return measures_of(span_totals(self.states, self.found, stretches.starts, stretches.ends, self.settings))[name]
-
-
-def _zone_of(glance: Event, by_direction: bool) -> str:
-    return plain_name((glance.direction if by_direction or glance.zone is None else glance.zone) or "")
+        """The measure as `gpuface epochs` gives it. Most measures and coders have the same stretches."""
+        if (key := tuple(stretches.pairs())) not in self._measures:
+            totals = span_totals(self.states, self.found, stretches.starts, stretches.ends, self.settings)
+            self._measures[key] = measures_of(totals)
+        return self._measures[key][name]
 
 
 def analysed_time(clip: StoredClip, states: States) -> Spans:
     """The time that has video, and that was asked for if only epochs were analysed."""
-    time = _spans_of(states, states.duration_s > 0)
+    time = Spans.of_frames(states, states.duration_s > 0)
     asked_for = clip.info.get("spans")
-    return time if asked_for is None else time.intersection(Spans.of((start, end, "") for start, end in asked_for))
-
-
-def _spans_of(states: States, frames: np.ndarray) -> Spans:
-    starts, ends = states.time_s[frames], (states.time_s + states.duration_s)[frames]
-    is_break = starts[1:] > ends[:-1] + ROUNDING_S
-    opens, closes = np.append(True, is_break)[: len(starts)], np.append(is_break, True)[: len(starts)]
-    return Spans.unlabelled(starts[opens], ends[closes])
+    return time if asked_for is None else time.intersection(Spans.of(asked_for))
 
 
 class Coding:
@@ -144,14 +141,12 @@ class Coding:
             log.warning("%s is left out, as it failed: %s", printable(clip.name), printable(clip.reason))
             del self.ratings[clip]
 
-    def gpuface_rating(self, clip: StoredClip, example: Example | None = None) -> GpufaceRating:
+    def check_clock(self, ours: GpufaceRating) -> None:
         """Coding that starts after the clip's end is refused, as it is in another unit or on another clock."""
-        ours = GpufaceRating(clip, self.zones, example)
-        last, end_s = self._last_spans[clip], ours.analysed.ends.max(initial=0)
-        is_whole = clip.status != "partial" and clip.info.get("spans") is None
+        last, end_s = self._last_spans[ours.clip], ours.analysed.ends.max(initial=0)
+        is_whole = ours.clip.status != "partial" and ours.clip.info.get("spans") is None
         if is_whole and last.start_s > end_s + MAX_OVERRUN_S:
             raise GpufaceError(f"{last.place}: it starts at {last.start_s:g} s, but the clip ends at {end_s:.2f} s")
-        return ours
 
     def warn_of_guesses(self, kinds: Collection[str]) -> None:
         """Warn if the time that was watched for any of these kinds is a guess."""
@@ -159,21 +154,20 @@ class Coding:
             advice = "In those, only the time from a coder's first span to their last counts."
             log.warning("Clips with no `coded` row: %d. %s", count, advice)
 
-    def frames(self, clip: StoredClip, kind: str, times: np.ndarray) -> np.ndarray:
-        """At each time, the share of the coders who marked this kind, among those who watched. NaN if none did."""
+    def marks(self, clip: StoredClip, kind: str, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """At each time, the share of its watchers who marked this kind (or NaN), and whether any coder was shown it.
+
+        A coder who was shown a time but could not see is not among its watchers.
+        """
         marked, watching = np.zeros((2, len(times)))
+        was_shown = np.zeros(len(times), bool)
         for rating in self.ratings.get(clip, ()):
             if kind in rating.watched and kind not in rating.points:
                 watched = rating.watched[kind].covers(times)
                 marked += watched & rating.events[kind].covers(times)
                 watching += watched
-        return marked / np.where(watching > 0, watching, np.nan)
-
-    def was_shown(self, clip: StoredClip, kind: str, times: np.ndarray) -> np.ndarray:
-        """Whether a coder watched each time for this kind, even if they could not see."""
-        ratings = (rating for rating in self.ratings.get(clip, ()) if kind in rating.watched.keys() - rating.points)
-        shown = [rating.watched[kind].union(rating.unseen).covers(times) for rating in ratings]
-        return np.any([np.zeros(len(times), bool), *shown], axis=0)
+                was_shown |= watched | rating.unseen.covers(times)
+        return ratio(marked, watching), was_shown
 
 
 def _says_time_coded(span: CodedSpan) -> bool:
@@ -203,11 +197,12 @@ def _with_coders(spans: Sequence[CodedSpan]) -> Iterator[CodedSpan]:
 
 
 def _rating(coder: str, rows: list[CodedSpan], all_kinds: list[str], coders_kinds: set[str]) -> Rating:
+    """One coder's rows of one clip. The time watched for each kind comes from the plainest sign that they give."""
     by_kind: dict[str, list[CodedSpan]] = defaultdict(list)
     for row in sorted(rows, key=lambda row: row.start_s):
         by_kind[row.kind].append(row)
     spans = defaultdict(lambda: NO_SPANS, {kind: Spans.of(map(_extent, own)) for kind, own in by_kind.items()})
-    first_to_last = Spans.of([(min(_extent(row)[0] for row in rows), max(_extent(row)[1] for row in rows), "")])
+    first_to_last = Spans.of([(min(_extent(row)[0] for row in rows), max(_extent(row)[1] for row in rows))])
     names_kinds_watched = any(kind.startswith(CODED_FOR) for kind in by_kind)
 
     rating = Rating(coder, unseen=spans[UNSEEN])
