@@ -3,7 +3,6 @@
 import av
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -20,7 +19,7 @@ def live(count, noise=2):
 
 def frozen(frames, fps, head=(32, 32, 20)):
     heads = Heads(np.tile(head[:2], (len(frames), 1)), np.full(len(frames), head[2]))
-    return np.flatnonzero(frozen_frames(torch.as_tensor(frames), np.arange(len(frames)) / fps, heads)).tolist()
+    return np.flatnonzero(frozen_frames(frames, np.arange(len(frames)) / fps, heads)).tolist()
 
 
 @given(st.sampled_from([10, 15, 30]), st.integers(0, 20), st.floats(0.5, 3), st.booleans())

@@ -19,6 +19,7 @@ from gpuface.face.exemplars.sift import (
     cells_around,
     descriptors,
     even_contrast,
+    features_around,
     gradient_cells,
     kornia_sift,
     nearest_words,
@@ -87,6 +88,14 @@ def test_cells_agree(seed):
     torch.testing.assert_close(*both(cells_around, cells, 140 * noise(seed, 2, 9, 2) - 70), atol=0.02, rtol=1e-3)
 
 
+@given(seeds, st.integers(1, 9), st.integers(16, 32))
+def test_features_around_points_agree(seed, faces, width):
+    cells, points = noise(seed, faces, 29, 29, 8), 140 * noise(seed + 1, faces, 3, 2) - 70
+    weights = noise(seed + 2, 3, 128, width) - 0.5
+    torch.testing.assert_close(*both(features_around, cells, points, weights), atol=1e-4, rtol=0)
+    assert features_around(cells, points, weights.requires_grad_()).requires_grad
+
+
 @pytest.mark.parametrize("every", [1, 2, 3])
 @pytest.mark.parametrize("by_faiss", [True, False])
 def test_words_agree(crops, model, monkeypatch, every, by_faiss):
@@ -140,7 +149,9 @@ def in_eight_bits(layers, features):
 @given(seeds, st.integers(1, 50), st.integers(3, 9), st.booleans(), st.sampled_from([0, -0.3]), st.floats(1, 100))
 def test_eight_bit_layers_give_what_floats_do_whatever_else_is_in_the_batch(seed, channels, side, pad, low, scale):
     maps = [Convolution(8, channels, 3, pad=pad), Convolution(channels, 17, 3, stride=2)]
-    for layers, shape in ((maps, (side, side, 8)), ([Linear(400, 300), Linear(300, 5, last=True)], (2, 400))):
+    gray = [Convolution(1, channels, 4 + pad, stride=2)]
+    rows = [Linear(400, 300), Linear(300, 5, last=True)]
+    for layers, shape in ((maps, (side, side, 8)), (gray, (side + 1, side + 2, 1)), (rows, (2, 400))):
         features = scale * (noise(seed, 4, *shape) + low)
         exact, fast = in_eight_bits(layers, features)
         expected = exact(features)

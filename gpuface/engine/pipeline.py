@@ -118,7 +118,7 @@ class Engine:
         for window in windows(video, view, self.device, part.margin_s, part.start_s, part.stop_s, close_up):
             with cuda.working_on(self.device):
                 followed = self._followers[window.pixels.device].follow(window, survey, video.info.fps)
-            frozen = frozen_frames(window.pixels, window.times, followed.heads)[window.core]
+            frozen = frozen_frames(window.pixels.cpu().numpy(), window.times, followed.heads)[window.core]
             followed = followed[window.core]
             parts = read_parts(self.stage, window, followed.faces, view, close_up)
             times = window.times[window.core]

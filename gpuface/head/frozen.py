@@ -6,7 +6,6 @@ changes only at the encoder's key frames.
 
 import cv2
 import numpy as np
-from torch import Tensor
 
 from gpuface.core.types import Heads
 
@@ -21,7 +20,7 @@ MIN_COPIES_S = 0.3  # without a break; video that was merely raised to a higher 
 MIN_FROZEN_S = 0.45  # just under the shortest long closure
 
 
-def frozen_frames(frames: Tensor, times: np.ndarray, heads: Heads) -> np.ndarray:
+def frozen_frames(frames: np.ndarray, times: np.ndarray, heads: Heads) -> np.ndarray:
     """Marks the frozen ones (T,) among uint8 frames (T, H, W). The picture that they repeat is not itself frozen."""
     changed_share = _changed_share(frames)
     is_copy = _copies(frames, changed_share, heads)
@@ -43,15 +42,15 @@ def frozen_frames(frames: Tensor, times: np.ndarray, heads: Heads) -> np.ndarray
     return frozen
 
 
-def _changed_share(frames: Tensor) -> np.ndarray:
+def _changed_share(frames: np.ndarray) -> np.ndarray:
     """Returns each frame's share (T,) of pixels that differ from the frame before. The first frame has 1."""
     step = max(frames.shape[1] // SAMPLED_ROWS - 1, 0) | 1  # odd, so that the rows cover a codec's blocks evenly
-    sampled = frames[:, step // 2 :: step].cpu().numpy().reshape(len(frames), -1)
+    sampled = frames[:, step // 2 :: step].reshape(len(frames), -1)
     changed = np.array(list(map(np.count_nonzero, sampled[1:] != sampled[:-1])))  # along an axis, it is far slower
     return np.r_[1, changed / sampled.shape[1]]
 
 
-def _copies(frames: Tensor, changed_share: np.ndarray, heads: Heads) -> np.ndarray:
+def _copies(frames: np.ndarray, changed_share: np.ndarray, heads: Heads) -> np.ndarray:
     """Marks the frames (T,) that repeat the one before."""
     is_copy = changed_share < MAX_CHANGED_SHARE
     # Compression can leave all of a dark cabin unchanged but for the driver.
@@ -61,19 +60,19 @@ def _copies(frames: Tensor, changed_share: np.ndarray, heads: Heads) -> np.ndarr
     return is_copy
 
 
-def _is_recoded(frames: Tensor, frame: int, heads: Heads) -> bool:
+def _is_recoded(frames: np.ndarray, frame: int, heads: Heads) -> bool:
     before, after = _head_pair(frames, frame, heads).astype(np.float32)
     cells = cv2.resize(after - before, (HEAD_CELLS, HEAD_CELLS), interpolation=cv2.INTER_AREA)
     return bool(np.abs(cells).mean() < MAX_RECODED_CHANGE)
 
 
-def _head_pair(frames: Tensor, frame: int, heads: Heads) -> np.ndarray:
+def _head_pair(frames: np.ndarray, frame: int, heads: Heads) -> np.ndarray:
     """Returns the head's square (2, h, w) in the frame before and in this one. With no head it is the whole view."""
     rows = columns = slice(None)
     if np.isfinite(size := heads.size[frame]):
         x, y = heads.centre[frame].tolist()
         rows, columns = _span(y, size, frames.shape[1]), _span(x, size, frames.shape[2])
-    return frames[frame - 1 : frame + 1, rows, columns].cpu().numpy()
+    return frames[frame - 1 : frame + 1, rows, columns]
 
 
 def _span(centre: float, size: float, length: int) -> slice:

@@ -39,12 +39,17 @@ def _span(centre: float, reach: float, length: int) -> tuple[int, int]:
 
 
 @inline
+def _extent(matrix: np.ndarray, height: int, width: int, rows: int, columns: int) -> tuple[int, int, int, int]:
+    """The top, bottom, left and right pixel that a crop reads."""
+    left, right = _span(matrix[0, 2], (abs(matrix[0, 0]) * width + abs(matrix[0, 1]) * height) / 2, columns)
+    top, bottom = _span(matrix[1, 2], (abs(matrix[1, 0]) * width + abs(matrix[1, 1]) * height) / 2, rows)
+    return top, bottom, left, right
+
+
+@inline
 def _pair_rows(frame: np.ndarray, top: int, bottom: int, left: int, right: int, pairs: np.ndarray) -> None:
     """Each pixel beside the one below it. Then one gather, which is the dear part, brings all four neighbours."""
-    columns, count = frame.shape[1], right - left + 1
-    for y in range(top, bottom + 1):  # a window outgrows the cache; asking for all rows at once overlaps their waits
-        for x in range(left, right + CACHE_LINE, CACHE_LINE):
-            prefetch(frame, y * columns + x)
+    count = right - left + 1
     for y in range(top, bottom):
         upper, lower = frame[y, left : right + 1], frame[y + 1, left : right + 1]
         row = pairs[(y - top) * count : (y - top + 1) * count]
@@ -60,12 +65,18 @@ def _warp(
     pairs = np.empty(rows * columns, np.uint16)
     for face in range(len(starts)):
         matrix = placement[face]
-        left, right = _span(matrix[0, 2], (abs(matrix[0, 0]) * width + abs(matrix[0, 1]) * height) / 2, columns)
-        top, bottom = _span(matrix[1, 2], (abs(matrix[1, 0]) * width + abs(matrix[1, 1]) * height) / 2, rows)
+        top, bottom, left, right = _extent(matrix, height, width, rows, columns)
         frame = pixels[starts[face] : starts[face] + rows * columns].reshape(rows, columns)
         _pair_rows(frame, top, bottom, left, right, pairs)
         stride = right - left + 1
+        following = min(face + 1, len(starts) - 1)
+        next_top, next_bottom, next_left, next_right = _extent(placement[following], height, width, rows, columns)
+        rows_ahead = (next_bottom - next_top) // height + 1
         for v in range(height):
+            # A window outgrows the cache, so the next crop's pixels are asked for while this one is made.
+            for ahead in range(next_top + v * rows_ahead, min(next_top + (v + 1) * rows_ahead, next_bottom + 1)):
+                for along_row in range(next_left, next_right + CACHE_LINE, CACHE_LINE):
+                    prefetch(pixels, starts[following] + ahead * columns + along_row)
             from_middle = v - (height - 1) / 2
             row_x = matrix[0, 1] * from_middle + matrix[0, 2]
             row_y = matrix[1, 1] * from_middle + matrix[1, 2]

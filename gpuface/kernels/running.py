@@ -40,7 +40,8 @@ def has_twin(definition: Function) -> Function:
 
     @wraps(definition)
     def dispatch(*arguments: Any) -> Any:
-        if not arguments[0].is_cpu or not _twins_on.get():
+        is_learning = torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in arguments)
+        if not arguments[0].is_cpu or not _twins_on.get() or is_learning:
             return definition(*arguments)
         result = twin()(*map(_as_array, arguments))
         return tuple(map(torch.from_numpy, result)) if isinstance(result, tuple) else torch.from_numpy(result)
@@ -52,7 +53,7 @@ def _as_array(argument: Any) -> Any:
     """Contiguous, but for frames: they are too large to copy, and may be every Nth of a window."""
     if not isinstance(argument, torch.Tensor):
         return argument
-    return argument.numpy() if argument.dtype == torch.uint8 else argument.contiguous().numpy()
+    return argument.numpy() if argument.dtype == torch.uint8 else argument.detach().contiguous().numpy()
 
 
 # Libraries plan their kernels and memory anew for each size of batch, so batches are filled up to one of a few.

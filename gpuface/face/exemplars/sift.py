@@ -1,6 +1,6 @@
-"""Dense SIFT every 3 px, and the gradient histograms that it is made of (Smith et al., Step 2.1).
+"""From a crop to gradient histograms, dense SIFT and visual words (Smith et al., Steps 2.1 and 2.2).
 
-Visual words: each descriptor's leaf in a two-level tree of cluster centres (Smith et al., Step 2.2).
+A descriptor's word is its leaf in a two-level tree of cluster centres. Our networks read the same histograms.
 """
 
 import math
@@ -67,6 +67,12 @@ def cells_around(cells: Tensor, points: Tensor) -> Tensor:
     grid = centres[:, :, None] + _block_offsets(cells.device)  # (B, N, 16, 2)
     blocks = F.grid_sample(cells.permute(0, 3, 1, 2), grid, padding_mode="border", align_corners=True)
     return blocks.permute(0, 2, 3, 1).flatten(2)
+
+
+@has_twin
+def features_around(cells: Tensor, points: Tensor, weights: Tensor) -> Tensor:
+    """The cells around each point (B, N, 2) through a rectified layer of its own (N, 128, F); F is 16 to 32."""
+    return cells_around(cells, points).transpose(0, 1).bmm(weights).relu_().transpose(0, 1)
 
 
 @per_device

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from gpuface.core.columns import LANDMARKS
 from gpuface.core.geometry import rotation_from_rows
-from gpuface.face.exemplars.sift import cells_around, even_contrast
+from gpuface.face.exemplars.sift import even_contrast, features_around
 from gpuface.face.shape import Fit
 from gpuface.kernels.crop import ALIGNED_INTEROCULAR, FIRST_INTEROCULAR
 from gpuface.kernels.layers import Convolution, Linear, constant
@@ -77,8 +77,7 @@ class LocalStep(nn.Module):
         self.anchors = nn.Buffer(torch.tensor(ANCHORS), persistent=False)
 
     def forward(self, cells: Tensor, fit: Fit, state: Tensor) -> tuple[Fit, Tensor]:
-        around = cells_around(cells, fit.landmarks.detach().index_select(1, self.anchors))
-        seen = around.transpose(0, 1).bmm(self.per_anchor).relu_().transpose(0, 1).flatten(1)
+        seen = features_around(cells, fit.landmarks.detach().index_select(1, self.anchors), self.per_anchor).flatten(1)
         state = state + self.layers(torch.cat([seen, state, described(fit).to(seen.dtype)], 1))
         return _stepped(fit, self.answer(state), stride=1), state
 
