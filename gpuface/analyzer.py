@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import torch
 
-from gpuface.core.activities import split_embeddings
+from gpuface.core.activities import without_embeddings
 from gpuface.core.config import Config
 from gpuface.core.errors import GpufaceError
 from gpuface.engine.pipeline import Engine
@@ -102,7 +102,7 @@ class Analyzer:
 
     def _frame_table(self, video: Video) -> pa.Table:
         columns, provenance = self._engine.analyse(video)
-        rows, _ = split_embeddings(columns)
+        rows = without_embeddings(columns)
         return to_arrow(rounded(rows), provenance)
 
 

@@ -70,10 +70,6 @@ def without_embeddings(columns: Columns) -> Columns:
     return {name: values for name, values in columns.items() if name not in (EMBEDDING, EMBEDDING_ROWS)}
 
 
-def split_embeddings(columns: Columns) -> tuple[Columns, None]:
-    return without_embeddings(columns), None
-
-
 def embeddings_by_row(columns: Columns) -> tuple[np.ndarray, np.ndarray]:
     """The numbers (K,) of the rows that were looked at, and their int8 embeddings (K, D)."""
     if EMBEDDING_ROWS in columns:

@@ -8,7 +8,7 @@ import numpy as np
 from gpuface.activity.looking import SIDE, choose_looks, picture_records, upper_body
 from gpuface.activity.model import model_folder, model_hash
 from gpuface.activity.wordings import log_odds
-from gpuface.core.activities import EMBEDDING, LOG_ODDS, embeddings_by_row, probability_of, split_embeddings
+from gpuface.core.activities import EMBEDDING, LOG_ODDS, embeddings_by_row, probability_of, without_embeddings
 from gpuface.core.columns import Columns
 from gpuface.core.config import Config
 from gpuface.core.event_settings import EventSettings
@@ -70,7 +70,7 @@ def with_activity_scores(columns: Columns, settings: EventSettings, video: Mappi
         return columns
     rows, embeddings = embeddings_by_row(columns)
     scores = log_odds(embeddings, settings, video["activity_model_hash"])
-    columns, _ = split_embeddings(columns)
+    columns = without_embeddings(columns)
     return columns | {LOG_ODDS + name: _spread(odds, rows, len(columns["time_s"])) for name, odds in scores.items()}
 
 
