@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 from stored_trips import gpuface
 
+from gpuface import Config
 from gpuface.behaviour.findings import find
 from gpuface.behaviour.signals import SIGNALS
 from gpuface.core.columns import GAZE
-from gpuface.core.event_settings import EventSettings
 from gpuface.core.release import ASSETS, DEMO_CLIP
 
 
@@ -28,7 +28,7 @@ def test_the_rules_find_the_known_events_in_the_true_signals():
     truth = pd.read_csv(ASSETS / "demo_truth.csv")
     columns = {name: truth[name].to_numpy() if name in truth else np.ones(len(truth)) for name in SIGNALS}
     columns |= {name: truth[name].to_numpy() for name in GAZE} | {"gaze_confidence": np.ones(len(truth))}
-    assert_known_events(pd.DataFrame(find(columns, EventSettings()).events))
+    assert_known_events(pd.DataFrame(find(columns, Config().events).events))
 
 
 @pytest.fixture(scope="module")

@@ -2,9 +2,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from gpuface import GpufaceError
 from gpuface.core import devices
 from gpuface.core.devices import resolve_devices
-from gpuface.core.errors import GpufaceError
 
 
 def test_without_a_gpu_auto_is_the_cpu_and_cuda_is_an_error(monkeypatch):

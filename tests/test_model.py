@@ -1,5 +1,6 @@
 """The model file, and the models that earlier releases wrote."""
 
+import os
 from pathlib import Path
 
 import cv2
@@ -8,11 +9,11 @@ import torch
 from safetensors.torch import save_file
 from skimage.data import astronaut
 
-from gpuface import Analyzer, GpufaceError
+from gpuface import Analyzer, Config, GpufaceError, run
 from gpuface.core import model
 from gpuface.core.columns import DOWN_LOG_ODDS, GAP_CONFIDENCES, GAPS, GAZE, HEAD_BOX, SHUT_LOG_ODDS
-from gpuface.core.model import load_model, model_hash, save_model
-from gpuface.core.release import MODEL
+from gpuface.core.model import load_model, save_model
+from gpuface.core.release import DEMO_CLIP, MODEL
 
 FORMAT_1 = Path(__file__).parent / "fixtures/model-format-1.safetensors"
 
@@ -23,11 +24,13 @@ def test_the_shipped_model_is_small_and_survives_saving(tmp_path):
     assert (tmp_path / "copy").read_bytes() == MODEL.read_bytes()
 
 
-@pytest.mark.parametrize("read", [load_model, model_hash])
-def test_a_bad_model_names_the_cause(tmp_path, monkeypatch, read):
+@pytest.mark.parametrize(
+    "use", [lambda config, _: Analyzer(config, "cpu"), lambda config, out: run(DEMO_CLIP, out, config)]
+)
+def test_a_bad_model_names_the_cause(tmp_path, use):
     def refused(cause):
         with pytest.raises(GpufaceError, match=cause):
-            read(path)
+            use(Config(model=path), tmp_path)
 
     path, good = tmp_path / "model.safetensors", MODEL.read_bytes()
     refused("not a file")
@@ -38,7 +41,7 @@ def test_a_bad_model_names_the_cause(tmp_path, monkeypatch, read):
     refused("not a model from")
     save_file({"weight": torch.ones(1)}, path, {"gpuface": "4 abc"})
     refused("newer than 3")
-    monkeypatch.setattr(model, "MAX_MODEL_BYTES", 10)
+    os.truncate(path, (256 << 20) + 1)
     refused("over the limit")
 
 

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from gpuface.core.config import load_config, provenance
-from gpuface.core.errors import GpufaceError
+from gpuface import Config, GpufaceError
+from gpuface.core.config import provenance
 from gpuface.store.tables import read_frames, read_provenance, rounded, to_arrow, write_chunks, write_table
 
 FORMATS = ["parquet", "csv"]
@@ -34,14 +34,14 @@ def test_a_table_written_in_chunks_is_read_back_exactly(tmp_path_factory, kind, 
 @pytest.mark.parametrize("kind", FORMATS)
 def test_other_tools_see_nulls_and_names_and_provenance_is_kept(tmp_path, kind):
     path, columns = tmp_path / f"t.{kind}", columns_of(np.array([np.nan, 0, 2.5], np.float32))
-    write_table(path, columns, provenance(load_config("fast"), "abc"))
+    write_table(path, columns, provenance(Config("fast"), "abc"))
     assert to_arrow(columns)["yaw"].to_pylist() == [None, 0, 2.5]
     table = getattr(pd, f"read_{kind}")(path)
     assert list(table.head_source) == ["none", "detected", "tracked"]
     assert list(table.yaw.isna()) == [True, False, False]
     stored = read_provenance(path)
     assert (stored["format_version"], stored["model_hash"]) == (3, "abc")
-    assert stored["config"] == load_config("fast").model_dump(mode="json")
+    assert stored["config"] == Config("fast").model_dump(mode="json")
     assert list(read_frames(path, ["yaw"])) == ["yaw"]
     with pytest.raises(GpufaceError, match="pitch"):
         read_frames(path, ["pitch"])

@@ -127,9 +127,9 @@ def read_frames(path: str | Path, names: Sequence[str] | None = None, optional: 
         table = _read_csv(path, names, optional) if _is_csv(path) else _read_parquet(path, names, optional)
     except (pa.ArrowException, OSError, ValueError) as error:
         raise _unreadable(path, error) from None
-    if missing := [name for name in names or () if name not in table.column_names]:
-        raise GpufaceError(f"{path} has no column named {missing[0]}")
     columns = to_columns(table)
+    if missing := [name for name in names or () if name not in columns]:
+        raise GpufaceError(f"{path} has no column named {missing[0]}")
     if _is_csv(path) and "image" in columns:
         columns["image"] = np.array([restore_text(cell) for cell in columns["image"]], object)
     return columns
