@@ -1,5 +1,7 @@
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -87,3 +89,19 @@ results.summary, results.events, clip.frames, clip.states, clip.measures(0, 5)
 assert not {"torch", "matplotlib"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script, folder], check=True)
+
+
+def test_the_later_commands_import_neither_torch_nor_pandas(tmp_path):
+    store(tmp_path / "out", "a.mp4", eventful_trip().columns())
+    (tmp_path / "a.csv").write_text("clip,kind,start_s,end_s\na,yawn,11,14")
+    script = """
+import sys
+from gpuface.cli import app
+for command in sys.argv[1:]:
+    assert not app(command.split(), standalone_mode=False)
+assert not {"torch", "pandas"} & set(sys.modules)
+"""
+    commands = ["sample out -o s.csv", "epochs out a.csv -o m.csv", "evaluate out a.csv", "fit out a.csv -o a.toml"]
+    commands += [f"export out --to {target}" for target in ("states", "openface", "elan")]
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    subprocess.run([sys.executable, "-c", script, *commands], cwd=tmp_path, env=environment, check=True)

@@ -210,6 +210,8 @@ LAYOUTS = {
     "o1,D:\\v\\P1\\a.mp4,Driver,glance,mirror,STATE,2.500,4.200\no1,D:\\v\\P1\\a.mp4,child,glance,,STATE,3,9",
     "tabular.csv": BORIS + "o1,player #1:E:/P1/a.mp4,0,,glance,mirror,START,2.500,E:/P1/a.mp4\n"
     "o1,player #1:E:/P1/a.mp4,0,,glance,mirror,STOP,4.200,E:/P1/a.mp4",
+    "edited.csv": BORIS
+    + "o1,,0E+00,,Glance,Mirror,START,2.5,a\no1,,0E+00,,glance,mirror,STOP,4.2,a\nTotal,,0,,,,,6.7,",
     "old.tsv": "Observation id\to1\n\nMedia file(s)\n\nTime\tMedia file path\tBehavior\tModifier 1\tStatus\n"
     "2.5\tP1/a.mp4\tglance\tmirror\tSTART\n4.2\tP1/a.mp4\tglance\tmirror\tSTOP",
     "observer.txt": "Time_Relative_sf;Duration_sf;Observation;Behavior;Modifier_1;Event_Type\n"
@@ -242,6 +244,7 @@ def test_other_tools_files_give_what_our_own_layout_does(folder, name):
         ),
         ("clip,kind,onset,offset\na,glance,2,4", "is not from BORIS"),
         (BORIS + "o1,,0,,glance,,START,2,a.mp4", "line 2: each START needs a STOP"),
+        (BORIS + "o1,,#N/A,,blink,,POINT,2,a.mp4", "line 2: the time offset is '#N/A'"),
         (BORIS + "o1,,3.5,,blink,,POINT,2,a.mp4", "time offset"),
         (BORIS + "o1,,0,,blink,,POINT,2,a.mp4\no1,,0,,blink,,POINT,22,b.mp4", "line 3: .* has several"),
         (BORIS + "o1,,0,Ann,blink,,POINT,2,a.mp4\no1,,0,Bo,blink,,POINT,3,a.mp4", "several subjects"),

@@ -243,9 +243,10 @@ def _timed_rows(sheet: Sheet) -> Iterator[tuple[int, float, float]]:
 
 def _paired_rows(sheet: Sheet, steps: list[str]) -> Iterator[tuple[int, float, float]]:
     times = sheet.times("time").tolist()
-    parts = (VIDEO_COLUMNS, ("observation_id",), ("subject",), NAME_COLUMNS, DETAIL_COLUMNS)
+    parts = [_cells(sheet, choices) for choices in (VIDEO_COLUMNS, ("observation_id",))]
+    parts += [list(map(plain_name, _cells(sheet, choices))) for choices in (("subject",), NAME_COLUMNS, DETAIL_COLUMNS)]
     started: dict[tuple[str, ...], int] = {}
-    for row, behaviour in enumerate(zip(*(_cells(sheet, choices) for choices in parts), strict=True)):
+    for row, behaviour in enumerate(zip(*parts, strict=True)):
         if steps[row] == "point":
             yield row, times[row], times[row]
         elif (steps[row] == "stop") != (behaviour in started):
@@ -263,12 +264,11 @@ def _check_one_clock(sheet: Sheet) -> None:
     """BORIS's times are not the video's if an observation has an offset, or plays several files in turn."""
     if "observation_id" not in sheet or "clip" in sheet:
         return
-    columns = (_cells(sheet, choices) for choices in (("observation_id",), VIDEO_COLUMNS, ("source",)))
-    offsets = _cells(sheet, ("time_offset_s",))
+    columns = (_cells(sheet, names) for names in (["observation_id"], VIDEO_COLUMNS, ["source"], ["time_offset_s"]))
     video_of: dict[str, str] = {}
-    for row, (observation, video, sources) in enumerate(zip(*columns, strict=True)):
+    for row, (observation, video, sources, offset) in enumerate(zip(*columns, strict=True)):
         has_several = video_of.setdefault(observation, video) != video or re.search(r";(?! ?player #)", sources)
-        if has_several or offsets[row].strip("0.,"):
+        if has_several or sheet.number(row, "the time offset", offset or "0"):
             raise sheet.error(row, "its times are not one video's: the observation has several, or a time offset")
 
 
