@@ -221,4 +221,4 @@ def test_planned_parts_hold_every_span_and_never_overlap(edges, duration_s):
     wanted = [span for span in spans if span[0] < duration_s]
     assert [(part.start_s, part.stop_s) for part in parts if not part.calibration_only] == wanted
     assert (np.diff([time_s for part in parts for time_s in (part.start_s, part.stop_s)]) >= 0).all()
-    assert 0 < len(parts) <= 30 + 2 * len(spans)
+    assert 0 < len(parts) <= 30 + len(spans)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuface.behaviour.signals import Angles, Direction, Signals
-from gpuface.behaviour.timeline import Timeline, best_path, median, scatter
+from gpuface.behaviour.timeline import ROUNDING_S, best_path, median, scatter
 from gpuface.core.event_settings import EventSettings
 
 MIN_EVIDENCE_S = 0.75  # of frames, for any value to be calibrated
@@ -29,6 +29,14 @@ PLAUSIBLE_DEG = 45  # cameras are seldom further off the driver's line of sight
 LONG_ABSENCE_S = 6.0  # from the usual value. One of half this length counts for next to nothing
 MIN_STRETCH_S = 30.0  # in the middle of a clip; half of it will do at either end
 
+# `run --epochs` analyses the epochs, and bursts of frames between them. Epochs are often chosen for being unusual.
+BURST_WEIGHT = 3  # of a frame, against one in an epoch
+MAX_EPOCH_EXCESS = 2  # times as often as in the whole trip, up to which a direction in the epochs counts in full
+# Toward a new stretch a burst counts for more than its length and an epoch for less, so that it takes several of them.
+BURST_PACE, MIN_EPOCH_PACE = 2.0, 0.25
+RESAMPLES, RESAMPLED_PIECE_S = 16, 10.0
+MAX_RESAMPLING_DEG = 1.5  # by which a calibration may move with the luck of the sample
+
 BIN_CENTRES = np.linspace(-90, 90, 61)  # of both yaw and pitch
 NOWHERE = (np.nan, np.nan)
 
@@ -41,6 +49,11 @@ class Calibration:
     forward_gaze: Direction | None
     glance_limits: Direction | None
     open_gap: float | None
+
+    @property
+    def angles(self) -> np.ndarray:
+        """The yaw and pitch (3, 2) of the first three fields; NaN for None."""
+        return np.array([pair or NOWHERE for pair in (self.forward, self.forward_gaze, self.glance_limits)])
 
     def cells(self) -> dict[str, float | None]:
         directions = {"forward": self.forward, "forward_gaze": self.forward_gaze, "glance_limit": self.glance_limits}
@@ -85,7 +98,25 @@ def samples_of(signals: Signals, settings: EventSettings) -> Samples:
     most_log_odds = np.clip(-_near_highest(-signals.lowered_log_odds) - PLAINLY_OPEN_LOG_ODDS, PLAINLY_OPEN_LOG_ODDS, 0)
     maybe_shut = (signals.eye_gap < least_gap) | (signals.lowered_log_odds > most_log_odds)
     awake = signals.pose.seen & ~yawning & ~maybe_shut
-    return Samples(signals.stands_for_s * awake, signals.pose, signals.gaze, signals.eye_gap)
+    seconds = signals.timeline.durations * _sample_weights(signals) * awake
+    return Samples(seconds, signals.pose, signals.gaze, signals.eye_gap)
+
+
+def _sample_weights(signals: Signals) -> np.ndarray:
+    """Epochs add detail to the thin bursts, but a direction that is common only in them must not become the road."""
+    in_burst, durations = signals.in_burst, signals.timeline.durations
+    weights = np.ones(len(in_burst))
+    if in_burst.all() or not in_burst.any():
+        return weights
+    for angles in (signals.pose, signals.gaze):
+        of_bursts, of_epochs = (
+            _smoothed(_dwell(angles, durations * frames), GAZE_SPREAD_DEG) / max(durations @ frames, ROUNDING_S)
+            for frames in (in_burst, ~in_burst)
+        )
+        of_trip = signals.epochs_share * of_epochs + (1 - signals.epochs_share) * of_bursts
+        by_bin = MAX_EPOCH_EXCESS * of_trip / np.maximum(of_epochs, 1e-12)
+        weights[angles.seen] = np.minimum(weights[angles.seen], by_bin.flat[_bins(angles)])
+    return np.where(in_burst, BURST_WEIGHT, weights)
 
 
 def calibrate(samples: Samples, settings: EventSettings) -> Calibration:
@@ -107,7 +138,7 @@ def calibrate_trip(signals: Signals, settings: EventSettings) -> list[Stretch]:
     """The trip's stretches in order. A new one begins where the usual head direction, gaze or eyelid gap changes."""
     samples = samples_of(signals, settings)
     trip = calibrate(samples, settings)
-    changes = _changes(samples, signals.timeline, settings)
+    changes = _changes(samples, signals, settings)
     parts = list(pairwise([0, *changes, len(signals.timeline)]))
     calibrations = [calibrate(samples[first:stop], settings) for first, stop in parts] if changes else [trip]
     stretches: list[Stretch] = []
@@ -119,6 +150,18 @@ def calibrate_trip(signals: Signals, settings: EventSettings) -> list[Stretch]:
             first, own = earlier.frames.start, earlier.calibration
         stretches.append(Stretch(slice(first, stop), own))
     return stretches
+
+
+def is_weakly_sampled(signals: Signals, stretches: list[Stretch], settings: EventSettings) -> bool:
+    """Whether other bursts and epochs might well have given another calibration, by the Bayesian bootstrap."""
+    samples, random = samples_of(signals, settings), np.random.default_rng(0)
+    _, piece = np.unique(signals.timeline.starts // RESAMPLED_PIECE_S, return_inverse=True)
+    moves_deg = np.zeros((RESAMPLES, len(stretches)))
+    for moved_deg in moves_deg:
+        resampled = replace(samples, seconds=samples.seconds * random.exponential(size=piece[-1] + 1)[piece])
+        for number, (frames, own) in enumerate(stretches):
+            moved_deg[number] = np.nanmax(np.abs(calibrate(resampled[frames], settings).angles - own.angles), initial=0)
+    return bool(moves_deg.mean(axis=0).max() > MAX_RESAMPLING_DEG)
 
 
 def baseline_of(stretches: list[Stretch]) -> Baseline:
@@ -196,13 +239,17 @@ def _forward(head: Angles, seconds: np.ndarray, settings: EventSettings) -> Dire
     return _centre(dwell, peak, HEAD_SPREAD_DEG) if lead >= MIN_ROAD_SHARE else None
 
 
-def _dwell(angles: Angles, seconds: np.ndarray) -> np.ndarray:
+def _bins(angles: Angles) -> np.ndarray:
+    """The bin of each frame that is seen, as an index into a flattened `dwell`."""
     seen, count = angles.seen, len(BIN_CENTRES)
+    degrees = np.stack([angles.yaw[seen], angles.pitch[seen]])
+    yaw, pitch = np.rint((degrees + 90) * ((count - 1) / 180)).clip(0, count - 1).astype(np.intp)
+    return yaw * count + pitch
 
-    def bins(degrees: np.ndarray) -> np.ndarray:
-        return np.rint((degrees[seen] + 90) * ((count - 1) / 180)).clip(0, count - 1).astype(np.intp)
 
-    return np.bincount(bins(angles.yaw) * count + bins(angles.pitch), seconds[seen], count**2).reshape(count, count)
+def _dwell(angles: Angles, seconds: np.ndarray) -> np.ndarray:
+    count = len(BIN_CENTRES)
+    return np.bincount(_bins(angles), seconds[angles.seen], count**2).reshape(count, count)
 
 
 @cache
@@ -224,10 +271,13 @@ def _centre(dwell: np.ndarray, peak: Peak, spread_deg: float) -> Direction:
 ShowsUsual = Callable[[slice, np.ndarray], np.ndarray | None]
 
 
-def _changes(samples: Samples, timeline: Timeline, settings: EventSettings) -> list[int]:
+def _changes(samples: Samples, signals: Signals, settings: EventSettings) -> list[int]:
     """The frames at which stretches begin, after the first. What the user gave does not change."""
-    if timeline.durations.sum() < MIN_STRETCH_S / 2:
+    timeline, durations = signals.timeline, signals.timeline.durations
+    if durations.sum() < MIN_STRETCH_S / 2:
         return []
+    if signals.in_burst.any():
+        durations = durations * np.where(signals.in_burst, BURST_PACE, max(signals.epochs_share, MIN_EPOCH_PACE))
     counted = samples.seconds > 0
 
     def steadied(values: np.ndarray) -> np.ndarray:
@@ -246,13 +296,13 @@ def _changes(samples: Samples, timeline: Timeline, settings: EventSettings) -> l
 
     whole, found = slice(0, len(timeline)), []
     if not settings.forward:
-        found += _split(whole, timeline.durations, of_direction(samples.head.where(counted), HEAD_SPREAD_DEG))
+        found += _split(whole, durations, of_direction(samples.head.where(counted), HEAD_SPREAD_DEG))
     if not (settings.forward or settings.forward_gaze):
         gaze = Angles(steadied(samples.gaze.yaw), steadied(samples.gaze.pitch))
-        found += _split(whole, timeline.durations, of_direction(gaze, GAZE_SPREAD_DEG))
+        found += _split(whole, durations, of_direction(gaze, GAZE_SPREAD_DEG))
     if not settings.open_gap:
         gaps = steadied(samples.eye_gap)
-        found += _split(whole, timeline.durations, shows_usual_gap)
+        found += _split(whole, durations, shows_usual_gap)
 
     # Changes that lie close together are one. The head tells the moment best, so its changes came first.
     changes: list[int] = []

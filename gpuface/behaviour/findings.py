@@ -10,7 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuface.behaviour.calibration import MIN_STRETCH_S, Baseline, Calibration, Stretch, baseline_of, calibrate_trip
+from gpuface.behaviour.calibration import (
+    MIN_STRETCH_S,
+    Baseline,
+    Calibration,
+    Stretch,
+    baseline_of,
+    calibrate_trip,
+    is_weakly_sampled,
+)
 from gpuface.behaviour.corrections import correct_events
 from gpuface.behaviour.glances import Glances, attend_buffer, find_glances, time_sharing
 from gpuface.behaviour.measures import Measures, measure_rows, measures_of, span_totals, without_time
@@ -128,6 +136,7 @@ class Decisions(NamedTuple):
 
     signals: Signals
     stretches: list[Stretch]
+    calibration_flags: dict[str, bool]
     baseline: Baseline
     model: StateModel
     face: FaceStates
@@ -160,7 +169,7 @@ def find(
         trip=trip,
         minutes=dict(zip(minutes.astype(int).tolist(), by_minute, strict=True)),
         conditions={name: _usual(columns.get(name, np.zeros(0))) for name in CONDITIONS},
-        flags=_flags(decided, states, settings, video),
+        flags=_flags(decided, states, video),
         unmatched=corrected.unmatched,
     )
 
@@ -168,7 +177,8 @@ def find(
 def decide(columns: Columns, settings: EventSettings, video: Video) -> Decisions:
     signals = signals_from(columns, settings, video=video)
     stretches = calibrate_trip(signals, settings)
-    if (skipped := columns.get("calibration_only", np.zeros(0)) > 0).any():
+    calibration_flags = _calibration_flags(signals, stretches, settings)
+    if (skipped := signals.in_burst).any():
         signals = signals_from(columns | {"head_source": columns["head_source"] * ~skipped}, settings, video=video)
         signals = replace(signals, timeline=signals.timeline.without(skipped), frozen=signals.frozen & ~skipped)
 
@@ -177,12 +187,12 @@ def decide(columns: Columns, settings: EventSettings, video: Video) -> Decisions
     glances = find_glances(signals, baseline, face, model, settings)
     usable = (signals.timeline.durations > 0) & ~signals.frozen & (signals.head | ~signals.small_face)
     activities = find_activities(columns, signals.timeline, signals.head, usable)
-    return Decisions(signals, stretches, baseline, model, face, glances, activities)
+    return Decisions(signals, stretches, calibration_flags, baseline, model, face, glances, activities)
 
 
 def _states(decided: Decisions, events: list[Event], kept: np.ndarray, settings: EventSettings) -> States:
     """States that agree with the corrected `events`. Frames whose estimates a reviewer rejected are not `kept`."""
-    signals, _, baseline, _, face, glances, _ = decided
+    signals, baseline, face, glances = decided.signals, decided.baseline, decided.face, decided.glances
     timeline, looked_for = signals.timeline, decided.activities.seen
     kinds = dict.fromkeys([*KINDS, *looked_for, *sorted({event.kind for event in events})])
     inside = {kind: frames_in(events, kind, len(timeline)) for kind in kinds}
@@ -242,20 +252,26 @@ def _states(decided: Decisions, events: list[Event], kept: np.ndarray, settings:
     )
 
 
-def _flags(decided: Decisions, states: States, settings: EventSettings, video: Video) -> list[str]:
+def _calibration_flags(signals: Signals, stretches: list[Stretch], settings: EventSettings) -> dict[str, bool]:
+    is_given = settings.forward is not None and settings.open_gap is not None
+    return {
+        "short_clip": signals.trip_s < MIN_STRETCH_S and not is_given,
+        "weak_sample": signals.in_burst.any() and is_weakly_sampled(signals, stretches, settings),
+        "recalibrated": len(stretches) > 1,
+        "no_forward": any(stretch.calibration.forward is None for stretch in stretches),
+        "no_open_gap": any(stretch.calibration.open_gap is None for stretch in stretches),
+    }
+
+
+def _flags(decided: Decisions, states: States, video: Video) -> list[str]:
     """What a researcher should know before using the clip's row."""
 
     def exceeds(frames: np.ndarray, share: float, among: np.ndarray | bool = True) -> bool:
         return bool(states.duration_s @ frames > share * (states.duration_s * among).sum())
 
-    signals, calibrations = decided.signals, [stretch.calibration for stretch in decided.stretches]
-    is_given = settings.forward is not None and settings.open_gap is not None
+    signals = decided.signals
     in_doubt = states.eyes_unclear | (decided.face.doubtful & states.long_closure)
-    raised = {
-        "short_clip": signals.stands_for_s.sum() < MIN_STRETCH_S and not is_given,
-        "recalibrated": len(calibrations) > 1,
-        "no_forward": any(calibration.forward is None for calibration in calibrations),
-        "no_open_gap": any(calibration.open_gap is None for calibration in calibrations),
+    raised = decided.calibration_flags | {
         "frozen_video": states.frozen.any(),
         "eyes_seldom_seen": exceeds(~states.eyes_seen, 1 / 2),
         "eyes_unclear": exceeds(in_doubt, FLAGGED_UNCLEAR_SHARE, states.eyes_seen | states.eyes_unclear),

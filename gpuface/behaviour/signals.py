@@ -19,7 +19,6 @@ OPTIONAL_SIGNALS = (*GAZE, "gaze_confidence", "frozen", "calibration_only", "int
 PROFILE_YAW_DEG = 55  # beyond this an open eye is a sliver that reads as shut
 MIN_FACE_PX = 15  # between the eyes: a smaller face is too coarse to read, and is often a back-seat passenger's
 MAX_LOST_FACE_S = 10.0  # a face that is lost for longer may have left, or be someone else's when it returns
-SAMPLED_WEIGHT = 5  # of a frame sampled between epochs, so that unusual epochs do not decide what is usual
 
 Direction = tuple[float, float]  # yaw and pitch, in degrees
 Video = Mapping[str, Any]  # the `video` entry of a table's provenance
@@ -63,7 +62,7 @@ class Signals:
     """One value per frame, which is NaN where it was not seen. Values of the eyes are means of the visible ones."""
 
     timeline: Timeline
-    stands_for_s: np.ndarray  # the time for which the frame counts in calibration
+    in_burst: np.ndarray  # `run --epochs` sampled the frame between the epochs, for calibration alone
     frozen: np.ndarray
     small_face: np.ndarray
     head: np.ndarray  # whether a head was detected or tracked
@@ -78,6 +77,16 @@ class Signals:
     down_log_odds: np.ndarray  # that they are cast down, and not shut
     dimness: np.ndarray
     glasses: np.ndarray
+
+    @property
+    def trip_s(self) -> float:
+        """The trip's length, with any time that `run --epochs` passed over."""
+        return float(self.timeline.ends[-1] if self.in_burst.any() else self.timeline.durations.sum())
+
+    @property
+    def epochs_share(self) -> float:
+        """The share of the trip that lies in the epochs of `run --epochs`."""
+        return float(self.timeline.durations @ ~self.in_burst) / self.trip_s
 
 
 def signals_from(
@@ -119,7 +128,7 @@ def signals_from(
     lowered = np.clip(probability(shut) + np.nan_to_num(probability(down)), 1e-4, 1 - 1e-4)
     return Signals(
         timeline=timeline,
-        stands_for_s=timeline.durations * np.where(column("calibration_only") > 0, SAMPLED_WEIGHT, 1),
+        in_burst=column("calibration_only") > 0,
         frozen=frozen,
         small_face=small_face,
         head=head,

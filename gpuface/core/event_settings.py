@@ -9,6 +9,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from gpuface.core.activities import ACTIVITY_NAME, Activities
+from gpuface.core.columns import FRAME_COLUMNS
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 Seconds = Annotated[float, Field(gt=0, le=60)]
@@ -44,7 +45,7 @@ def check_activity_name(name: str) -> str:
         raise ValueError(
             f"the activity name {name!r} must be at most 64 letters, digits and _, and begin with a letter"
         )
-    if OWN_NAME.fullmatch(name):
+    if OWN_NAME.fullmatch(name) or name in ("image", *FRAME_COLUMNS):
         raise ValueError(f"{name!r} cannot name an activity, as gpuface's own columns use it")
     return name
 

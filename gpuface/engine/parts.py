@@ -57,30 +57,30 @@ def plan_parts(info: VideoInfo, shares: int) -> list[Part]:
 
 
 def plan_spans(spans: Sequence[Sequence[float]], duration_s: float) -> list[Part]:
-    """The spans, which are sorted and apart, and between them the slots that each give a burst for calibration."""
-    every_s = max(duration_s / BURSTS, MIN_BURST_EVERY_S)
-    parts, gap_start_s = [], 0.0
-    for start_s, stop_s in [*spans, (math.inf, math.inf)]:
-        gap_stop_s = min(start_s - MARGIN_S, duration_s)
-        slots = max(round((gap_stop_s - gap_start_s) / every_s), 0)
-        edges = np.linspace(gap_start_s, gap_stop_s, slots + 1).tolist()
-        parts += [Part(*slot, calibration_only=True) for slot in pairwise(edges)]
-        if start_s >= duration_s:
-            break
-        parts.append(Part(start_s, stop_s))
-        gap_start_s = stop_s + MARGIN_S
-    return parts or [Part(0, duration_s, calibration_only=True)]
+    """The spans, which are sorted and apart, and a burst at a random but repeatable time in each equal slot of the clip.
 
-
-def burst_in(slot: Part, video: Video) -> Part:
-    """Picks a burst at a random but repeatable time in the slot.
-
-    Key frames would be cheaper, but are no fair sample, as encoders put them where the picture changes.
+    A burst that would touch a span is left out. Each other one is planned with the free time before it in its slot.
     """
-    time_s = Random(slot.start_s).uniform(slot.start_s, max(slot.stop_s - BURST_S, slot.start_s))
+    wanted = [Part(start_s, stop_s) for start_s, stop_s in spans if start_s < duration_s]
+    slots = int(np.clip(duration_s / MIN_BURST_EVERY_S, 1, BURSTS))
+    random, bursts = Random(0), []
+    for opens_s, closes_s in pairwise(np.linspace(0, duration_s, slots + 1).tolist()):
+        stop_s = random.uniform(opens_s + BURST_S, max(closes_s, opens_s + BURST_S))
+        free_from_s = max([opens_s, *(span.stop_s + MARGIN_S for span in wanted if span.start_s - MARGIN_S < stop_s)])
+        if free_from_s + BURST_S <= stop_s:
+            bursts.append(Part(free_from_s, stop_s, calibration_only=True))
+    return sorted(wanted + bursts, key=lambda part: part.start_s)
+
+
+def burst_in(planned: Part, video: Video) -> Part:
+    """The burst at the end of a planned part, or earlier in it if the key frame before is far away.
+
+    Key frames themselves would be cheaper, but are no fair sample, as encoders put them where the picture changes.
+    """
+    time_s = planned.stop_s - BURST_S
     key_s = min(video.key_frame_before(time_s), time_s)
-    start_s = max(key_s + (time_s - key_s) % MAX_LEAD_IN_S, slot.start_s)
-    return Part(start_s, min(start_s + BURST_S, slot.stop_s), calibration_only=True)
+    start_s = max(key_s + (time_s - key_s) % MAX_LEAD_IN_S, planned.start_s)
+    return Part(start_s, min(start_s + BURST_S, planned.stop_s), calibration_only=True)
 
 
 def numbered(chunks: Iterable[Columns]) -> Iterator[Columns]:
