@@ -134,12 +134,55 @@ def test_a_sleepers_half_read_gap_does_not_become_the_open_one(reader):
     assert found.trip["perclos"] > 0.9
 
 
-def test_frames_between_epochs_set_forward_and_are_never_seen_time():
-    trip = Trip(600).turn(300, 340, yaw=20)
-    in_epoch = trip.during(300, 340)
-    trip.kept = in_epoch | (trip.times % 20 < 1)
+def test_a_new_driver_whose_gaze_reads_lower_is_not_looking_down_for_the_rest_of_the_trip():
+    found = findings(Trip(900, open_gap=0.13).glance(500, 900, pitch=14).set(EYES, 500, 900, 0.08))
+    assert [stretch["open_gap"] for stretch in found.stretches] == pytest.approx([0.13, 0.08], abs=0.003)
+    assert (found.flags, found.trip["eyes_off_road_s"]) == (["recalibrated"], pytest.approx(0, abs=1))
+
+
+def only_epochs(trip, epochs, every_s=60, burst_s=2):
+    """The findings from what `run --epochs` would analyse of the trip."""
+    in_epoch = np.any([trip.during(*epoch) for epoch in epochs], axis=0)
+    trip.kept = in_epoch | (trip.times % every_s < burst_s)
     columns = trip.columns() | {"calibration_only": ~in_epoch[trip.kept]}
-    found = find(columns, EventSettings(), video={"spans": [[300, 340]]})
+    return find(columns, EventSettings(), video={"spans": epochs})
+
+
+EPOCHS = [(start, start + 36) for start in range(10, 1800, 120)]
+
+
+def test_frames_between_epochs_set_forward_and_are_never_seen_time():
+    found = only_epochs(Trip(600).turn(300, 340, yaw=20), [(300, 340)], every_s=20, burst_s=1)
     assert (found.trip["video_s"], found.trip["eyes_seen_s"]) == pytest.approx((40, 40), abs=0.1)
     assert (list(found.minutes), found.flags) == ([5], ["epochs_only"])
     assert found.trip["away_share"] > 0.95
+
+
+def test_epochs_that_are_all_of_distraction_do_not_make_it_the_road():
+    trip = Trip(1800)
+    for start in np.concatenate([np.arange(*epoch, 6) for epoch in EPOCHS]):
+        trip.glance(start, start + 5, yaw=25)
+    found = only_epochs(trip, EPOCHS, every_s=120)
+    assert found.calibration.forward_gaze == pytest.approx((-20, 10), abs=1)
+    assert found.trip["eyes_off_road_share"] == pytest.approx(5 / 6, abs=0.02)
+
+
+def test_short_looks_in_epochs_that_lie_minutes_apart_start_no_stretch():
+    trip, epochs = Trip(1800), [(start, start + 12) for start in range(10, 1800, 30)]
+    for epoch in epochs[20:24]:
+        trip.set(["yaw"], *epoch, 15)
+    found = only_epochs(trip, epochs)
+    assert (found.flags, found.trip["eyes_off_road_s"]) == (["epochs_only"], pytest.approx(48, abs=1))
+
+
+@pytest.mark.parametrize("at", [300, 750, 1480])
+def test_a_camera_knocked_in_an_epoch_or_between_two_is_calibrated_again(at):
+    found = only_epochs(Trip(1800).set(["yaw"], at, 1800, 10), EPOCHS)
+    assert [stretch["forward_yaw"] for stretch in found.stretches] == pytest.approx([-20, 10], abs=1)
+    assert (found.flags, found.trip["glances"], found.trip["looks_away"]) == (["recalibrated", "epochs_only"], 0, 0)
+
+
+def test_a_sample_that_could_as_well_give_another_forward_is_flagged():
+    trip = Trip(1800)
+    trip.values["gaze_yaw"] += 14 * (trip.times % 7 < 3.5)
+    assert only_epochs(trip, EPOCHS).flags == ["weak_sample", "epochs_only"]

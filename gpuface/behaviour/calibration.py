@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuface.behaviour.signals import Angles, Direction, Signals
-from gpuface.behaviour.timeline import ROUNDING_S, best_path, median, scatter
+from gpuface.behaviour.timeline import best_path, median, scatter
 from gpuface.core.event_settings import EventSettings
 
 MIN_EVIDENCE_S = 0.75  # of frames, for any value to be calibrated
@@ -28,10 +28,11 @@ MIN_ROAD_SHARE = 0.15  # of the time, for which even a very distracted driver lo
 PLAUSIBLE_DEG = 45  # cameras are seldom further off the driver's line of sight
 LONG_ABSENCE_S = 6.0  # from the usual value. One of half this length counts for next to nothing
 MIN_STRETCH_S = 30.0  # in the middle of a clip; half of it will do at either end
+MAX_LOOK_DOWN_S = 300.0  # a gaze that stays lower for longer is another driver's
 
 # `run --epochs` analyses the epochs, and bursts of frames between them. Epochs are often chosen for being unusual.
-BURST_WEIGHT = 3  # of a frame, against one in an epoch
-MAX_EPOCH_EXCESS = 2  # times as often as in the whole trip, up to which a direction in the epochs counts in full
+BURST_WEIGHT = 3  # of a frame, against one in an epoch; more if the epochs would outweigh the bursts by more than this
+MAX_EPOCH_EXCESS = 2  # a direction that fills this many times more of the epochs than of the bursts is discounted
 # Toward a new stretch a burst counts for more than its length and an epoch for less, so that it takes several of them.
 BURST_PACE, MIN_EPOCH_PACE = 2.0, 0.25
 RESAMPLES, RESAMPLED_PIECE_S = 16, 10.0
@@ -105,18 +106,20 @@ def samples_of(signals: Signals, settings: EventSettings) -> Samples:
 def _sample_weights(signals: Signals) -> np.ndarray:
     """Epochs add detail to the thin bursts, but a direction that is common only in them must not become the road."""
     in_burst, durations = signals.in_burst, signals.timeline.durations
+    bursts_s, epochs_s = durations @ in_burst, durations @ ~in_burst
     weights = np.ones(len(in_burst))
-    if in_burst.all() or not in_burst.any():
+    if not (bursts_s and epochs_s):
         return weights
     for angles in (signals.pose, signals.gaze):
-        of_bursts, of_epochs = (
-            _smoothed(_dwell(angles, durations * frames), GAZE_SPREAD_DEG) / max(durations @ frames, ROUNDING_S)
-            for frames in (in_burst, ~in_burst)
-        )
-        of_trip = signals.epochs_share * of_epochs + (1 - signals.epochs_share) * of_bursts
-        by_bin = MAX_EPOCH_EXCESS * of_trip / np.maximum(of_epochs, 1e-12)
+        of_bursts = _smoothed(_dwell(angles, durations * in_burst), GAZE_SPREAD_DEG) / bursts_s
+        of_epochs = _smoothed(_dwell(angles, durations * ~in_burst), GAZE_SPREAD_DEG) / epochs_s
+        by_bin = MAX_EPOCH_EXCESS * of_bursts / np.maximum(of_epochs, 1e-12)
         weights[angles.seen] = np.minimum(weights[angles.seen], by_bin.flat[_bins(angles)])
-    return np.where(in_burst, BURST_WEIGHT, weights)
+
+    # No epoch counts for less than its true share of the trip.
+    between_s = signals.trip_s - epochs_s
+    weighted_s = min(max(BURST_WEIGHT * bursts_s, epochs_s / BURST_WEIGHT), between_s)
+    return np.where(in_burst, weighted_s / bursts_s, np.maximum(weights, weighted_s / between_s))
 
 
 def calibrate(samples: Samples, settings: EventSettings) -> Calibration:
@@ -136,14 +139,15 @@ def calibrate(samples: Samples, settings: EventSettings) -> Calibration:
 
 def calibrate_trip(signals: Signals, settings: EventSettings) -> list[Stretch]:
     """The trip's stretches in order. A new one begins where the usual head direction, gaze or eyelid gap changes."""
-    samples = samples_of(signals, settings)
+    timeline, samples = signals.timeline, samples_of(signals, settings)
     trip = calibrate(samples, settings)
     changes = _changes(samples, signals, settings)
-    parts = list(pairwise([0, *changes, len(signals.timeline)]))
+    parts = list(pairwise([0, *changes, len(timeline)]))
     calibrations = [calibrate(samples[first:stop], settings) for first, stop in parts] if changes else [trip]
     stretches: list[Stretch] = []
     for (first, stop), own in zip(parts, calibrations, strict=True):
-        own = next((other for other in calibrations if _only_looks_down(own, other)), own)
+        if changes and timeline.ends[stop - 1] - timeline.starts[first] <= MAX_LOOK_DOWN_S:
+            own = next((other for other in calibrations if _only_looks_down(own, other)), own)
         own = replace(own, open_gap=own.open_gap or trip.open_gap)
         if stretches and _is_same(stretches[-1].calibration, own):
             earlier = stretches.pop()
@@ -277,7 +281,8 @@ def _changes(samples: Samples, signals: Signals, settings: EventSettings) -> lis
     if durations.sum() < MIN_STRETCH_S / 2:
         return []
     if signals.in_burst.any():
-        durations = durations * np.where(signals.in_burst, BURST_PACE, max(signals.epochs_share, MIN_EPOCH_PACE))
+        epochs_share = durations @ ~signals.in_burst / signals.trip_s
+        durations = durations * np.where(signals.in_burst, BURST_PACE, max(epochs_share, MIN_EPOCH_PACE))
     counted = samples.seconds > 0
 
     def steadied(values: np.ndarray) -> np.ndarray:

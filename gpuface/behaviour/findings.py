@@ -107,7 +107,7 @@ def _is_near(timeline: Timeline, marked: np.ndarray, reach_s: float) -> np.ndarr
 
 
 # This identifies the rules and the shipped weights. Raise the number when the rules change.
-RULES = f"3-{zlib.crc32(STATE_MODEL.read_text(encoding='utf-8').encode()):08x}"
+RULES = f"4-{zlib.crc32(STATE_MODEL.read_text(encoding='utf-8').encode()):08x}"
 FLAGGED_SHARE = 0.1  # of the time, with a low frame rate or a small face
 FLAGGED_UNCLEAR_SHARE = 0.02  # of the time with the eyes in view
 

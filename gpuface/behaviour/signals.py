@@ -83,11 +83,6 @@ class Signals:
         """The trip's length, with any time that `run --epochs` passed over."""
         return float(self.timeline.ends[-1] if self.in_burst.any() else self.timeline.durations.sum())
 
-    @property
-    def epochs_share(self) -> float:
-        """The share of the trip that lies in the epochs of `run --epochs`."""
-        return float(self.timeline.durations @ ~self.in_burst) / self.trip_s
-
 
 def signals_from(
     columns: Columns, settings: EventSettings, unseen: tuple[tuple[float, float], ...] = (), video: Video = NO_VIDEO
