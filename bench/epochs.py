@@ -1,9 +1,10 @@
 """The cost and error of `run --epochs` beside a whole run.
 
-    python -m bench.epochs run TRIPS          a folder of long videos, as from ffmpeg -stream_loop 59 -i trip.mp4 -c copy
+    python -m bench.epochs run TRIPS          long videos, as from ffmpeg -stream_loop 59 -i trip.mp4 -c copy
     python -m bench.epochs simulate RESULTS   result folders, of whose frame tables two-hour trips are made up
 
-A simulation decodes nothing: it keeps the rows that `--epochs` would analyse. An epoch's error is that of its worst share.
+A simulation decodes nothing: it keeps the rows that `--epochs` would analyse.
+An epoch's error is that of its worst share.
 """
 
 import argparse

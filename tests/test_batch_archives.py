@@ -192,6 +192,18 @@ def test_epochs_are_analysed_with_margins_and_later_runs_add_to_them(trip, out, 
     assert contents(out) == contents(out.with_name("whole"))
 
 
+@pytest.mark.parametrize("table_format", ["parquet", "csv"])
+def test_a_later_run_analyses_only_the_new_epochs_and_gives_what_one_run_would(trip, out, table_format):
+    make_clip(trip / "a.mp4", 3000)
+    old, both = ["a.mp4,43,117", "a.mp4,200,210"], ["a.mp4,43,117", "a.mp4,205,220", "a.mp4,260,270"]
+    run_inline(trip, out, epochs=write_epochs(trip, *old), table_format=table_format)
+    (trip / "worker.log").write_text("")
+    run_inline(trip, out, epochs=write_epochs(trip, *both), table_format=table_format)
+    assert {"window1", "window2", "window5"} & {step for _, _, step in notes(trip)} == {"window5"}  # each lasts 40 s
+    run_inline(trip, out.with_name("once"), epochs=write_epochs(trip, *both, *old), table_format=table_format)
+    assert contents(out) == contents(out.with_name("once"))
+
+
 def test_epochs_shared_between_workers_give_the_same_bytes(trip, out):
     make_clip(trip / "a.mp4", 6000)
     epochs = write_epochs(trip, *(f"a.mp4,{start},{start + 50}" for start in (20, 200, 330, 500)))

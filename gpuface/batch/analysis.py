@@ -3,7 +3,7 @@
 import math
 import os
 import pickle
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -28,6 +28,7 @@ from gpuface.batch.tasks import (
 from gpuface.core.columns import Columns
 from gpuface.core.errors import GpufaceError, VideoError
 from gpuface.engine.parts import BURST_S, Part, burst_in, numbered, plan_parts, plan_spans
+from gpuface.store.status import DONE
 from gpuface.video import Segment, Video, VideoInfo
 
 if TYPE_CHECKING:
@@ -71,19 +72,18 @@ class Analysis:
                 return (yield from self._analyse_clip(job, task.shares))
             case AnalysePart():
                 plan = pickle.loads(task.plan)
-                stream, segments = plan.info.stream, plan.info.segments
-                with self.engine.open(
-                    Path(job.video.path), self._setup.decoder, job.video.fps, stream, segments
-                ) as video:
+                with self._open(job, plan.info.stream, plan.info.segments) as video:
                     return (yield from self._write_rows(job, video, plan, task.number))
             case Join():
                 return self._join(job, task.parts)
             case FindEvents():
                 return draft_findings_again(job)
 
+    def _open(self, job: Job, stream: int | None, segments: Sequence[Segment]) -> Video:
+        return self.engine.open(Path(job.video.path), self._setup.decoder, job.video.fps, stream, segments)
+
     def _analyse_clip(self, job: Job, shares: int) -> Steps[CutIntoParts | Drafted]:
-        segments = [Segment(file=name) for name in job.video.segments]
-        with self.engine.open(Path(job.video.path), self._setup.decoder, job.video.fps, None, segments) as video:
+        with self._open(job, None, [Segment(file=name) for name in job.video.segments]) as video:
             survey = self.engine.survey(video)
             # A pose model reads the clip from its start.
             shared_out, total_s = _share_out(video, job, 1 if self._setup.pose_model else shares)
@@ -95,28 +95,46 @@ class Analysis:
         return self._join(job, [rows])
 
     def _write_rows(self, job: Job, video: Video, plan: Plan, number: int) -> Steps[PartRows]:
-        windows = self._windows(video, plan, marks_bursts=job.spans is not None)
+        windows = self._windows(job, video, plan)
         if self._setup.pose_model:
             windows = self._setup.pose_model.add(windows, video, self.engine.device)
         path = job.draft.path(f"{os.urandom(4).hex()}.rows")  # a lost worker may still be writing to an earlier one
         frames, fields = 0, []
         with path.open("wb") as file:
             for columns in windows:
-                fields = [(name, values.dtype.str, values.shape[1:]) for name, values in columns.items()]
-                records = np.rec.fromarrays(columns.values(), fields)
+                fields = fields or [(name, values.dtype.str, values.shape[1:]) for name, values in columns.items()]
+                records = np.rec.fromarrays([columns[name] for name, _, _ in fields], fields)
                 file.write(records.tobytes())
                 frames += len(records)
                 yield Advanced(len(records), len(records) / (video.info.fps * plan.total_s))
         return PartRows(number, path, fields, frames, video.damage, self.engine.describe(video, plan.survey))
 
-    def _windows(self, video: Video, plan: Plan, marks_bursts: bool) -> Iterator[Columns]:
-        for part in plan.parts:
-            for columns in self.engine.rows(
-                video, plan.survey, burst_in(part, video) if part.calibration_only else part
-            ):
-                if marks_bursts:
+    def _windows(self, job: Job, video: Video, plan: Plan) -> Iterator[Columns]:
+        stored = self._stored_spans(job)
+        for planned in plan.parts:
+            if planned in stored:
+                yield stored[planned]
+                continue
+            part = burst_in(planned, video) if planned.calibration_only else planned
+            for columns in self.engine.rows(video, plan.survey, part):
+                if job.spans is not None:
                     columns["calibration_only"] = np.full(len(columns["time_s"]), part.calibration_only)
                 yield columns
+
+    def _stored_spans(self, job: Job) -> dict[Part, Columns]:
+        """The rows of each span that an earlier run with fewer epochs analysed, if they would come out the same."""
+        earlier = job.earlier
+        if not (earlier and job.spans) or self._setup.activities:  # a table holds no embeddings
+            return {}
+        record = earlier.record
+        if record.status != DONE or record.arithmetic != self._provenance.get("arithmetic", ""):
+            return {}
+        if record.table != self._setup.table or not earlier.is_intact(record.table):
+            return {}
+        table = earlier.frames()
+        del table["frame"]
+        rows = {Part(*span): slice(*np.searchsorted(table["time_s"], span)) for span in record.spans or ()}
+        return {part: {name: values[own] for name, values in table.items()} for part, own in rows.items()}
 
     def _join(self, job: Job, parts: list[PartRows]) -> Drafted:
         damage = next((part.damage for part in parts if part.damage), None)
@@ -142,21 +160,20 @@ def _share_out(video: Video, job: Job, shares: int) -> tuple[list[list[Part]], f
 
 def _row_groups(parts: list[PartRows]) -> Iterator[Columns]:
     """Yields the rows in groups whose sizes do not depend on how the clip was cut, so that neither does the table."""
-    group = b""
+    group = None
     for part in filter(lambda part: part.frames, parts):
         row = np.dtype(part.fields)
         if part.path.stat().st_size != part.frames * row.itemsize:
             raise GpufaceError(f"the temporary file {part.path} was changed")
         with part.path.open("rb") as file:
-            while more := file.read(ROW_GROUP * row.itemsize - len(group)):
-                group += more
-                if len(group) == ROW_GROUP * row.itemsize:
-                    yield _columns(group, row)
-                    group = b""
-    if group:
-        yield _columns(group, row)
+            while len(more := np.fromfile(file, row, ROW_GROUP - (0 if group is None else len(group)))):
+                group = more if group is None else np.concatenate([group, more])
+                if len(group) == ROW_GROUP:
+                    yield _columns(group)
+                    group = None
+    if group is not None:
+        yield _columns(group)
 
 
-def _columns(rows: bytes, row: np.dtype) -> Columns:
-    records = np.frombuffer(rows, row)
-    return {name: records[name] for name in row.names or ()}
+def _columns(records: np.ndarray) -> Columns:
+    return {name: records[name] for name in records.dtype.names or ()}

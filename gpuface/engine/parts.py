@@ -57,7 +57,7 @@ def plan_parts(info: VideoInfo, shares: int) -> list[Part]:
 
 
 def plan_spans(spans: Sequence[Sequence[float]], duration_s: float) -> list[Part]:
-    """The spans, which are sorted and apart, and a burst at a random but repeatable time in each equal slot of the clip.
+    """The spans, which are sorted and apart, and a burst at a random but repeatable time in each slot of the clip.
 
     A burst that would touch a span is left out. Each other one is planned with the free time before it in its slot.
     """
