@@ -99,7 +99,8 @@ class Analysis:
         if self._setup.pose_model:
             windows = self._setup.pose_model.add(windows, video, self.engine.device)
         path = job.draft.path(f"{os.urandom(4).hex()}.rows")  # a lost worker may still be writing to an earlier one
-        frames, fields = 0, []
+        frames = 0
+        fields: list[tuple[str, str, tuple[int, ...]]] = []
         with path.open("wb") as file:
             for columns in windows:
                 fields = fields or [(name, values.dtype.str, values.shape[1:]) for name, values in columns.items()]
@@ -133,7 +134,7 @@ class Analysis:
             return {}
         table = earlier.frames()
         del table["frame"]
-        rows = {Part(*span): slice(*np.searchsorted(table["time_s"], span)) for span in record.spans or ()}
+        rows = {Part(span[0], span[1]): slice(*np.searchsorted(table["time_s"], span)) for span in record.spans or ()}
         return {part: {name: values[own] for name, values in table.items()} for part, own in rows.items()}
 
     def _join(self, job: Job, parts: list[PartRows]) -> Drafted:

@@ -34,7 +34,7 @@ MAX_LOOK_DOWN_S = 300.0  # a gaze that stays lower for longer is another driver'
 BURST_WEIGHT = 3  # of a frame, against one in an epoch; more if the epochs would outweigh the bursts by more than this
 MAX_EPOCH_EXCESS = 2  # a direction that fills this many times more of the epochs than of the bursts is discounted
 # Toward a new stretch a burst counts for more than its length and an epoch for less, so that it takes several of them.
-BURST_PACE, MIN_EPOCH_PACE = 2.0, 0.25
+BURST_PACE, MIN_EPOCH_PACE = 2.0, 0.5
 RESAMPLES, RESAMPLED_PIECE_S = 16, 10.0
 MAX_RESAMPLING_DEG = 1.5  # by which a calibration may move with the luck of the sample
 
@@ -158,6 +158,8 @@ def calibrate_trip(signals: Signals, settings: EventSettings) -> list[Stretch]:
 
 def is_weakly_sampled(signals: Signals, stretches: list[Stretch], settings: EventSettings) -> bool:
     """Whether other bursts and epochs might well have given another calibration, by the Bayesian bootstrap."""
+    if not signals.in_burst.any():
+        return False
     samples, random = samples_of(signals, settings), np.random.default_rng(0)
     _, piece = np.unique(signals.timeline.starts // RESAMPLED_PIECE_S, return_inverse=True)
     moves_deg = np.zeros((RESAMPLES, len(stretches)))

@@ -256,7 +256,7 @@ def _calibration_flags(signals: Signals, stretches: list[Stretch], settings: Eve
     is_given = settings.forward is not None and settings.open_gap is not None
     return {
         "short_clip": signals.trip_s < MIN_STRETCH_S and not is_given,
-        "weak_sample": signals.in_burst.any() and is_weakly_sampled(signals, stretches, settings),
+        "weak_sample": is_weakly_sampled(signals, stretches, settings),
         "recalibrated": len(stretches) > 1,
         "no_forward": any(stretch.calibration.forward is None for stretch in stretches),
         "no_open_gap": any(stretch.calibration.open_gap is None for stretch in stretches),
