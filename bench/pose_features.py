@@ -19,9 +19,9 @@ import pyarrow.parquet as pq
 from gpuface.pose_features.labels import BOX
 from gpuface.pose_features.model import POINT_COLUMNS, POINTS
 from gpuface.pose_features.study import CSV_HEADER
+from gpuface.rendering import sequences
 from gpuface.sheets.sheet import Sheet, read_sheet, write_sheet
-from gpuface.sheets.terminal import text_table
-from gpuface.training.rendering.sequences import write_sequences
+from gpuface.study.outputs import text_table
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs/pose-features.md"
@@ -69,7 +69,8 @@ def errors(comparison: Sheet, column: str) -> dict[str, str]:
 def main(pointing04: Path, scratch: Path) -> None:
     if not pointing04.exists():
         sys.exit(f"there is no {pointing04}")
-    labels = write_sequences(scratch)
+    sequences(scratch)
+    labels = scratch / "labels.csv"
     rendered = compare(labels, scratch / "rendered")
     found = compare(labels, scratch / "found-landmarks", "--landmarks", "gpuface")
     photos = compare(write_pointing04(pointing04, scratch), scratch / "pointing04")

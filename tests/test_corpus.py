@@ -1,5 +1,7 @@
 """Reading a corpus: its mistakes as `gpuface train` names them, and the geometry of what is read."""
 
+from types import SimpleNamespace
+
 import cv2
 import numpy as np
 import pyarrow as pa
@@ -16,11 +18,16 @@ from gpuface.core.geometry import MIRRORED, rotation_from_angles
 from gpuface.training import corpus as pts
 from gpuface.training.corpus import Lids, load_corpus
 from gpuface.training.exemplars import ict_shapes, normalised
-from gpuface.training.rendering.head import load_head
+from gpuface.training.head import load_head
 
 HEAD = load_head()
 MEAN = normalised(HEAD.landmarks)
 EXEMPLARS = torch.from_numpy(normalised(ict_shapes(HEAD, MEAN, 200, np.random.default_rng(0)))).float()
+
+
+@pytest.fixture(autouse=True)
+def exemplars_of_the_same_head(monkeypatch):
+    monkeypatch.setattr(pts, "load_model", lambda _: SimpleNamespace(exemplars=EXEMPLARS))
 
 
 def face(angles=(0, 0, 0), interocular=120, centre=(400, 300)):
@@ -67,11 +74,11 @@ def test_large_photos_are_cut_and_reduced_with_their_landmarks(tmp_path, interoc
     (tmp_path / "day/._img.pts").write_bytes(b"\0\5")
     (tmp_path / "Backgrounds").mkdir()
     cv2.imwrite(str(tmp_path / "Backgrounds/wall.jpg"), np.zeros((512, 1024, 3), np.uint8))
-    corpus = load_corpus(tmp_path, exemplars=EXEMPLARS)
+    corpus = load_corpus(tmp_path)
     assert len(corpus) == 1 and [photo.shape for photo in corpus.backgrounds] == [(128, 256)]
     assert corpus.interocular[0] == pytest.approx(min(interocular, 40), rel=0.04)
-    assert max(corpus.images[0].shape) <= 161
-    spot = cv2.moments(corpus.images[0])
+    assert max(corpus.faces[0].image.shape) <= 161
+    spot = cv2.moments(corpus.faces[0].image)
     assert corpus.landmarks[0, 30] == pytest.approx(np.array([spot["m10"], spot["m01"]]) / spot["m00"], abs=0.05)
     assert corpus.gaps[0] == pytest.approx([np.nan, 0.127, 0.01], abs=0.015, nan_ok=True)
 
@@ -79,7 +86,7 @@ def test_large_photos_are_cut_and_reduced_with_their_landmarks(tmp_path, interoc
 def test_a_group_photo_has_one_file_for_each_face(tmp_path):
     save(tmp_path, face(centre=(200, 300)), "group.jpg", "group_1.pts")
     save(tmp_path, face((20, 0, 0)), "group.jpg", "group_2.pts")
-    assert load_corpus(tmp_path, exemplars=EXEMPLARS).angles[:, 0] == pytest.approx([0, 20], abs=2)
+    assert load_corpus(tmp_path).angles[:, 0] == pytest.approx([0, 20], abs=2)
 
 
 @pytest.mark.parametrize(
@@ -138,14 +145,15 @@ def test_tables_and_pts_files_add_up(tmp_path):
     pq.write_table(pa.Table.from_pylist([row, row | {"mouth_gap": None}]), tmp_path / "faces.parquet")
     pq.write_table(pa.Table.from_pylist([{"image": image}]), tmp_path / "backgrounds.parquet")
     save(tmp_path, face())
-    corpus = load_corpus(tmp_path, exemplars=EXEMPLARS)
+    corpus = load_corpus(tmp_path)
     assert corpus.angles[:, 0] == pytest.approx([7, 7, 0], abs=1) and len(corpus.backgrounds) == 1
     assert np.isnan(corpus.subset(np.array([1])).gaps[0, 2]) and (corpus.person == -1).all()
     pq.write_table(pa.Table.from_pylist([row, row | {"yaw": None}]), tmp_path / "faces.parquet")
     refused(tmp_path, "row 2 lacks")
 
 
-def test_the_shipped_exemplars_are_the_default(tmp_path):
+def test_the_shipped_exemplars_give_the_pose(tmp_path, monkeypatch):
+    monkeypatch.undo()
     save(tmp_path, face((25, 0, 10)))
     assert load_corpus(tmp_path).angles[0] == pytest.approx([25, 0, 10], abs=7)
 
@@ -155,6 +163,10 @@ def face_table(ids, **more):
     row = {"image": picture, "landmarks": face(interocular=36, centre=(48, 48)).ravel().tolist(), "interocular_px": 36}
     row |= dict.fromkeys((*ANGLES, *GAPS), 0.1)
     return pa.table({name: [value] * len(ids) for name, value in row.items()} | {"id": ids} | more)
+
+
+def gazes(corpus):
+    return {row: list(face.gaze) for row, face in enumerate(corpus.faces) if np.isfinite(face.gaze).any()}
 
 
 def test_gaze_comes_from_a_face_table_or_from_one_in_another_folder(tmp_path):
@@ -168,18 +180,18 @@ def test_gaze_comes_from_a_face_table_or_from_one_in_another_folder(tmp_path):
     strip = cv2.imencode(".png", np.full((80, 160, 3), (0, 0, 200), np.uint8))[1].tobytes()
     pq.write_table(pa.table({"id": [3], "image": [strip], "offset_x": [-16], "offset_y": [-30]}), eyes / "s.parquet")
     corpus = load_corpus(eyes, faces)
-    assert {row: list(angles) for row, angles in corpus.gaze.items()} == {1: [5, -6], 3: [20, 7]}
-    assert (corpus.close_ups[2].red == 200).all()
+    assert gazes(corpus) == {1: [5, -6], 3: [20, 7]}
+    assert (corpus.faces[2].close_up.red == 200).all()
     part = corpus.subset(np.array([2, 3]))
-    assert (list(part.gaze), list(part.close_ups)) == ([1], [0])
-    assert corpus.checksum() != load_corpus(faces).checksum()
+    assert list(gazes(part)) == [1] and [bool(face.close_up) for face in part.faces] == [True, False]
+    assert load_corpus(eyes, faces).checksum() == corpus.checksum() != load_corpus(faces).checksum()
 
 
 def test_a_gaze_sheet_names_pts_faces_by_their_pictures(tmp_path):
     save(tmp_path / "day", face(), "One.png", "One.pts")
     save(tmp_path, face(), "two.png", "two.pts")
     (tmp_path / "Gaze.csv").write_text("ID;Gaze yaw;Gaze pitch\nday\\one.PNG;12,5;-3\ntwo;;\n")
-    assert {row: list(gaze) for row, gaze in load_corpus(tmp_path, exemplars=EXEMPLARS).gaze.items()} == {0: [12.5, -3]}
+    assert gazes(load_corpus(tmp_path)) == {0: [12.5, -3]}
 
 
 @pytest.mark.parametrize(
@@ -196,7 +208,7 @@ def test_a_lids_sheet_labels_faces_and_an_unknown_word_is_named(tmp_path):
     pq.write_table(face_table([1, 2, 3]), tmp_path / "faces.parquet")
     (tmp_path / "Lids.csv").write_text("ID;Lids\n3; Shut\n1;downcast\n")
     corpus = load_corpus(tmp_path)
-    assert corpus.lids == {0: Lids.DOWN, 2: Lids.SHUT}
-    assert corpus.subset(np.array([2, 1])).lids == {0: Lids.SHUT}
+    assert [face.lids for face in corpus.faces] == [Lids.DOWN, None, Lids.SHUT]
+    assert [face.lids for face in corpus.subset(np.array([2, 1])).faces] == [Lids.SHUT, None]
     (tmp_path / "Lids.csv").write_text("id,lids\n3,asleep\n")
     refused(tmp_path, "open, narrow, downcast, shut, not 'asleep'")

@@ -11,7 +11,7 @@ from results import centres, configured, landmark_error, landmarks
 from gpuface import Analyzer, GpufaceError
 from gpuface.engine import follow
 from gpuface.engine.survey import search
-from gpuface.training.rendering.head import Moment, Scene
+from gpuface.rendering import Moment, Scene
 from gpuface.video import open_video
 from gpuface.video.in_memory import InMemoryVideo
 

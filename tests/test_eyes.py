@@ -21,11 +21,11 @@ from gpuface.face.networks.eyes import (
     turned,
 )
 from gpuface.face.shape import Fit
-from gpuface.training.corpus import Corpus
+from gpuface.rendering import Moment, Scene
+from gpuface.training.corpus import Corpus, Face
 from gpuface.training.eyes.photos import EyePhotos, Eyewear, apparent_gaze, cut_eyes
 from gpuface.training.eyes.reader import RECIPES
 from gpuface.training.eyes.scenes import EyeSceneMaker
-from gpuface.training.rendering.head import Moment, Scene
 
 EYE_GAPS, GAZE, SHUT, DOWN = list(GAPS[:2]), list(GAZE), list(SHUT_LOG_ODDS), list(DOWN_LOG_ODDS)
 angles = st.floats(-70, 70, width=32)
@@ -112,12 +112,9 @@ def test_the_same_face_reads_the_same_at_any_size(analyzer, scene):
 
 def test_training_scenes_carry_labels_that_the_reader_agrees_with(demo_frames, demo_truth):
     truth = demo_truth[:3]
-    points, interocular, pose, gaps = (
-        np.asarray(values, np.float32)
-        for values in (landmarks(truth), truth.interocular_px, truth[["yaw", "pitch", "roll"]], truth[list(GAPS)])
-    )
-    gaze = dict(enumerate(truth[GAZE].to_numpy()))
-    corpus = Corpus(list(demo_frames[:3].numpy()), points, interocular, pose, gaps, np.ones(3, bool), None, [], gaze)
+    pose, gaps, gaze = (truth[names].to_numpy() for names in (["yaw", "pitch", "roll"], list(GAPS), GAZE))
+    labels = zip(demo_frames[:3].numpy(), landmarks(truth), truth.interocular_px, pose, gaps, strict=True)
+    corpus = Corpus([Face(*face, gaze=gaze[row]) for row, face in enumerate(labels)], [])
     torch.manual_seed(0)
     textures = torch.randint(256, (4, 56, 56), dtype=torch.uint8)
     maker = EyeSceneMaker(cut_eyes(corpus), Eyewear(torch.zeros(3), torch.zeros(3)), textures)

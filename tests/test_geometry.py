@@ -13,7 +13,7 @@ from gpuface.core.geometry import (
 )
 from gpuface.face.shape import Fit
 from gpuface.kernels.crop import placement_at
-from gpuface.training.rendering.head import load_head
+from gpuface.training.head import load_head
 
 poses = st.tuples(st.floats(-170, 170), st.floats(-80, 80), st.floats(-170, 170)).map(
     lambda a: torch.tensor(a).double()

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from gpuface.core.release import ASSETS, DEMO_CLIP
-from gpuface.training.rendering import demo
-from gpuface.training.rendering.head import Moment, Scene, draw_triangles, write_clip
+from gpuface.rendering import FPS, SECONDS, Moment, Scene, script, write_clip
+from gpuface.training.head import draw_triangles
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +64,7 @@ def test_the_same_frames_give_the_same_file(tmp_path):
 
 def test_the_bundled_clip_and_its_truth_are_what_the_script_renders():
     sheet, scene = pd.read_csv(ASSETS / "demo_truth.csv"), Scene()
-    moments = demo.script(np.arange(demo.FPS * demo.SECONDS) / demo.FPS)
+    moments = script(np.arange(FPS * SECONDS) / FPS)
     for name, values in scene.truth(moments).items():
         assert sheet[name].tolist() == pytest.approx(values, abs=0.051, nan_ok=True)
     with av.open(DEMO_CLIP) as container:

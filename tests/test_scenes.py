@@ -1,7 +1,6 @@
 """Training scenes: whatever is done to a face, its labels stay true of the picture."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -11,11 +10,13 @@ from hypothesis import strategies as st
 from rich.progress import Progress
 
 from gpuface.core.columns import LANDMARK_X, LANDMARK_Y
+from gpuface.rendering import Moment, Scene
 from gpuface.training import props
+from gpuface.training.corpus import Corpus, Face
+from gpuface.training.head import rotation_of
 from gpuface.training.optimise import TrainingRun
-from gpuface.training.portraits import STORED_PX, Portrait, drop_jaw, lower_lids, nod
+from gpuface.training.portraits import STORED_PX, Portrait, drop_jaw, lower_lids, tip_down
 from gpuface.training.rendered import Bust, rendered_heads
-from gpuface.training.rendering.head import Moment, Scene, rotation_of
 from gpuface.training.scenes import SceneMaker, SceneMix
 
 INTEROCULAR, NOSE_TIP, MOUTH = 36, 30, slice(48, 68)
@@ -47,26 +48,13 @@ def bust():
     return Bust()
 
 
-class OneFace(SimpleNamespace):
-    """As much of a corpus as scenes need: the same face `count` times."""
-
-    def __init__(self, face, count=1, yaw=0.0):
-        super().__init__(
-            images=[face.picture] * count,
-            landmarks=np.tile(face.landmarks, (count, 1, 1)),
-            interocular=np.full(count, face.interocular),
-            angles=np.tile([yaw, 0, 0], (count, 1)),
-            gaps=np.tile(face.gaps, (count, 1)),
-            fine=np.ones(count, bool),
-            backgrounds=[np.full((64, 64), 20, np.uint8)],
-        )
-
-    def __len__(self):
-        return len(self.images)
+def copies(face, count=1, yaw=0.0):
+    one = Face(face.picture, face.landmarks, face.interocular, [yaw, 0, 0], face.gaps)
+    return Corpus([one] * count, [np.full((64, 64), 20, np.uint8)])
 
 
 def scenes(face, count, seed=0, **changes):
-    return SceneMaker(OneFace(face), replace(PLAIN, **changes), np.ones(1), np.random.default_rng(seed)).draw(count)
+    return SceneMaker(copies(face), replace(PLAIN, **changes), seed).draw(count)
 
 
 def dot_error(picture, landmarks):
@@ -107,16 +95,16 @@ def test_lids_and_jaw_move_by_as_much_as_they_report(face, seed):
         return (landmarks[lower, 1] - landmarks[upper, 1]) / INTEROCULAR
 
     rng = np.random.default_rng(seed)
-    _, landmarks, share_left = lower_lids(face.picture, face.landmarks, INTEROCULAR, rng)
-    assert gap(landmarks, 37, 41) == pytest.approx(share_left * gap(face.landmarks, 37, 41))
-    _, landmarks, added = drop_jaw(face.picture, face.landmarks, INTEROCULAR, rng)
-    assert gap(landmarks, 62, 66) == pytest.approx(gap(face.landmarks, 62, 66) + added)
+    lowered, yawning = lower_lids(face, rng), drop_jaw(face, rng)
+    share_left, added = lowered.gaps[0] / face.gaps[0], yawning.gaps[2] - face.gaps[2]
+    assert gap(lowered.landmarks, 37, 41) == pytest.approx(share_left * gap(face.landmarks, 37, 41))
+    assert gap(yawning.landmarks, 62, 66) == pytest.approx(gap(face.landmarks, 62, 66) + added)
 
 
 def test_a_nod_pitches_the_head_down(face):
-    _, landmarks, rotation = nod(face.picture, face.landmarks, face.rotation, INTEROCULAR, 20)
-    assert rotation == pytest.approx(rotation_of(0, 20, 0), abs=1e-6)
-    assert landmarks[NOSE_TIP, 1] > face.landmarks[NOSE_TIP, 1] + 3
+    tipped = tip_down(face, 20)
+    assert tipped.rotation == pytest.approx(rotation_of(0, 20, 0), abs=1e-6)
+    assert tipped.landmarks[NOSE_TIP, 1] > face.landmarks[NOSE_TIP, 1] + 3
 
 
 def test_mirroring_swaps_the_eyes_and_the_yaw(face):
@@ -138,7 +126,7 @@ def test_a_mask_covers_the_mouth_unless_it_is_pulled_down_and_never_the_eyes(fac
 def test_a_mask_changes_the_pixels_that_it_claims(face, seed):
     black, white = (np.full_like(face.picture, gray) for gray in (0, 255))
     masks = [
-        props.draw_face_mask(picture, face.landmarks, face.axes, face.picture, np.random.default_rng(seed))
+        props.draw_face_mask(face._replace(picture=picture), face.picture, np.random.default_rng(seed))
         for picture in (black, white)
     ]
     hidden = masks[0] == 255
@@ -155,13 +143,13 @@ def test_a_cigarette_covers_nothing_and_the_frames_edge_what_lies_beyond_it(face
 
 def test_the_rendered_heads_are_made_once_and_many_are_bowed(face, tmp_path):
     run = TrainingRun(Progress(disable=True), tmp_path, 1, 0, {})
-    first = rendered_heads(OneFace(face, 40), run)
+    first = rendered_heads(copies(face, 40), run)
     pitch = np.degrees(np.arcsin([-head.rotation[1, 2] for head in first.faces]))
     assert (len(first.faces), len(first.facing_away)) == (36, 4) and (pitch > 35).mean() > 0.25
-    again = rendered_heads(OneFace(face, 40), replace(run, seed=1))
+    again = rendered_heads(copies(face, 40), replace(run, seed=1))
     assert (again.faces[0].picture == first.faces[0].picture).all()
 
 
 def test_a_corpus_of_profiles_has_no_rendered_heads(face, tmp_path):
     run = TrainingRun(Progress(disable=True), tmp_path, 1, 0, {})
-    assert rendered_heads(OneFace(face, 40, yaw=70), run) == ([], [])
+    assert rendered_heads(copies(face, 40, yaw=70), run) == ([], [])

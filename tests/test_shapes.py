@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from gpuface.core.geometry import angles_from_rotation, fit_weak_perspective, landmark_gaps, rotation_from_angles
 from gpuface.training import exemplars as shapes
-from gpuface.training.corpus import Corpus
-from gpuface.training.rendering.head import load_head
+from gpuface.training.corpus import Corpus, Face
+from gpuface.training.head import load_head
 
 HEAD = load_head()
 MEAN = shapes.normalised(HEAD.landmarks)
@@ -24,8 +24,7 @@ def rotations(angles):
 def corpus_of(faces, angles, person, random):
     points = 36 * faces @ rotations(angles)[:, :2].mT + 48 + random.normal(0, 0.3, (len(faces), 68, 2))
     gaps = landmark_gaps(torch.from_numpy(faces)).numpy()
-    count = len(faces)
-    return Corpus([None] * count, points, np.full(count, 36.0), angles, gaps, np.ones(count, bool), person, [])
+    return Corpus([Face(None, points[i], 36, angles[i], gaps[i], person=person[i]) for i in range(len(faces))], [])
 
 
 def reconstruct(head, yaws, noise, random):
@@ -79,7 +78,7 @@ def test_exemplars_take_the_corpus_convention_and_zero_pose(multi_view):
     assert np.array_equal(exemplars, shapes.build_exemplars(corpus, None, count=200))
     gaps = landmark_gaps(torch.from_numpy(exemplars[..., :2]))
     assert gaps[:, 0].min() < 0.03 and gaps[:, 2].max() > 0.4
-    typical = torch.from_numpy(exemplars).double().median(0).values
+    typical = torch.from_numpy(exemplars).median(0).values
     fitted = angles_from_rotation(fit_weak_perspective(typical, torch.from_numpy(corpus.landmarks))[0]).numpy()
     assert np.abs((fitted - angles).mean(0)).max() < 1.5
     assert distance(typical.numpy(), faces.mean(0)) < 0.05

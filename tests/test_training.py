@@ -77,11 +77,11 @@ def test_training_from_nothing_resumes_and_builds_every_part(photos, tmp_path, m
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(build, "train_refiner", interrupt)
-        patch.setattr(build, "build_votes", lambda *_: load_model(MODEL).tensors)
-        patch.setattr(build, "build_exemplar_patches", lambda *_: {})
+        patch.setattr(build.networks, "train_refiner", interrupt)
+        patch.setattr(build.exemplars, "build_votes", lambda *_: load_model(MODEL).tensors)
+        patch.setattr(build.exemplars, "build_exemplar_patches", lambda *_: {})
         assert train(photos, "-o", tmp_path / "model", *QUICK).exit_code == 130
-    (checkpoint,) = tmp_path.glob(".*/finder.safetensors")
+    (checkpoint,) = tmp_path.glob(".*/finder-0.safetensors")
     saved = checkpoint.stat().st_mtime_ns
     monkeypatch.setattr(build.shutil, "rmtree", lambda _: None)
     assert train(photos, "-o", tmp_path / "model", *QUICK).exit_code == 0

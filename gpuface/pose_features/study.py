@@ -22,8 +22,8 @@ from gpuface.pose_features.model import MAX_EPOCHS, POINT_COLUMNS, Feature, Pose
 from gpuface.pose_features.perceptron import predict, train_perceptrons
 from gpuface.pose_features.samples import LabelledFeatures, gather, given_landmarks, run_pipeline
 from gpuface.sheets.sheet import write_sheet
-from gpuface.sheets.terminal import text_table
-from gpuface.study.figures import new_figure, save_figure
+from gpuface.study.figures import new_figure
+from gpuface.study.outputs import save_figure, text_table
 
 DEFAULT, DEFAULT_CENTRED, CONSTANT = "default pipeline", "default pipeline, offset removed", "constant guess"
 
@@ -260,7 +260,7 @@ def as_text(result: FeatureComparison) -> str:
 def write_report(result: FeatureComparison, folder: Path) -> None:
     """comparison.csv and comparison.png."""
     write_sheet(folder / "comparison.csv", CSV_HEADER, _rows(result))
-    save_figure(_plot(result), folder / "comparison.png")
+    save_figure(folder / "comparison.png", _plot(result))
 
 
 def _rows(result: FeatureComparison) -> list[list[object]]:

@@ -1,7 +1,4 @@
-"""The whole model, part by part.
-
-The last steps of training: the confidences' weights, and the range of each layer's inputs for 8 bits.
-"""
+"""Builds the whole model part by part. The last parts are the confidences' weights, and the ranges for 8 bits."""
 
 import math
 import shutil
@@ -24,31 +21,108 @@ from gpuface.core.geometry import degrees_between
 from gpuface.core.model import Model, load_model, model_hash, save_model
 from gpuface.face.exemplars.consensus import Consensus
 from gpuface.face.fitting import GOOD_LANDMARKS, GOOD_POSE_DEG, SIGNS, Confidence, DoubtSigns, FaceFitter
-from gpuface.face.shape import Fit
 from gpuface.face.stage import FaceModel
 from gpuface.head.detect import FaceFinder
 from gpuface.kernels.layers import Linear
-from gpuface.training import finder, refiner
+from gpuface.training import exemplars, networks
 from gpuface.training.corpus import Corpus, load_corpus
-from gpuface.training.exemplars import build_exemplars, build_votes
 from gpuface.training.eyes.reader import train_eye_reader
-from gpuface.training.finder import train_finder
-from gpuface.training.gaps import build_exemplar_patches, train_mouth_reader
+from gpuface.training.networks import FINDER_SCENES, REFINER_SCENES
 from gpuface.training.optimise import TrainingRun
-from gpuface.training.refiner import train_refiner
 from gpuface.training.rendered import rendered_heads
-from gpuface.training.scenes import SceneMaker, Scenes, around, pose_weights
+from gpuface.training.scenes import SceneMaker, Scenes, around
 
-BATCHES, BATCH = 60, 200
-MIN_USES = 6  # of each face, however brief the training: these weights are always fitted anew
-RECIPE = replace(refiner.RECIPE, faceless=0)
+MIN_FACES = 20
+UNSEEN_SHARE, MAX_UNSEEN = 0.1, 1500
+HEAD_MODEL = "ict_facekit.npz"
+BATCH, CONFIDENCE_BATCHES, RANGE_BATCHES, MIN_RANGE_BATCHES = 200, 60, 20, 3
+MIN_USES = 6  # of each unseen face, however brief the training: the confidences' weights are always fitted anew
 
 
-RANGE_BATCHES, MIN_RANGE_BATCHES = 20, 3
+def train(
+    folders: Sequence[Path],
+    output: Path,
+    effort: float = 1.0,
+    seed: int = 0,
+    start: Path | None = None,
+    gaze_bias: tuple[float, float] = (0, 0),
+    portraits: bool = False,
+    eyes_only: bool = False,
+) -> str:
+    """Writes the model and returns its hash. An interrupted run goes on from its checkpoints."""
+    if output.exists():
+        try:
+            model_hash(output)
+        except GpufaceError:
+            raise GpufaceError(f"{output} exists and is not a model; choose another name with -o") from None
+    first_model = load_model(start) if start else None
+    corpus = load_corpus(*folders)
+    _check_corpus(corpus, folders)
+    for face in corpus.faces:
+        face.gaze = np.subtract(face.gaze, gaze_bias)
+    head = next((folder / HEAD_MODEL for folder in folders if (folder / HEAD_MODEL).exists()), None)
+
+    options = (effort, seed, portraits, eyes_only, first_model and first_model.hash)
+    checkpoints = output.with_name(f".gpuface-checkpoints-{short_hash(f'{corpus.checksum()} {options}')}")
+    checkpoints.mkdir(parents=True, exist_ok=True)
+    with Progress(*Progress.get_default_columns(), TimeElapsedColumn(), console=Console(stderr=True)) as progress:
+        run = TrainingRun(progress, checkpoints, effort, seed, first_model.tensors if first_model else {})
+        tensors = retrain_eyes(corpus, run, portraits) if eyes_only else build_model(corpus, head, run, portraits)
+    save_model(tensors, output)
+    shutil.rmtree(checkpoints)
+    return model_hash(output)
+
+
+def _check_corpus(corpus: Corpus, folders: Sequence[Path]) -> None:
+    names = " and ".join(map(str, folders))
+    if len(corpus) < MIN_FACES:
+        raise GpufaceError(f"{names} has {len(corpus)} faces, but training needs at least {MIN_FACES}")
+    readable = int(corpus.has_readable_eyes.sum())
+    if readable < MIN_FACES // 2:
+        raise GpufaceError(
+            f"{names} has {readable} faces with an eyelid gap and fine landmarks, "
+            f"but training needs at least {MIN_FACES // 2}"
+        )
+
+
+def build_model(corpus: Corpus, head: Path | None, run: TrainingRun, portraits: bool) -> dict[str, Tensor]:
+    """A model to start from keeps its exemplars, words and votes, and only its networks go on learning."""
+    order = np.random.default_rng(run.seed).permutation(len(corpus))
+    count = min(int(UNSEEN_SHARE * len(corpus)), MAX_UNSEEN)
+    seen, unseen = corpus.subset(np.sort(order[count:])), corpus.subset(np.sort(order[:count]))
+    tensors = _without_eye_reader(run.start)
+    if not tensors:
+        tensors["exemplars"] = torch.from_numpy(exemplars.build_exemplars(seen, head, seed=run.seed))
+        tensors |= exemplars.build_votes(seen, run)
+        tensors |= exemplars.build_exemplar_patches(seen, run)
+    consensus = Consensus(tensors, hypotheses=128, top=25, descriptor_every=2)  # between the configs' own
+    finder = networks.train_finder(seen, run)
+    tensors |= _named("finder", finder)
+    tensors |= _named("refiner", networks.train_refiner(seen, consensus, tensors["exemplars"], finder, run))
+    tensors |= _named("eye_reader", train_eye_reader(seen, run, portraits))
+    tensors |= _named("readers.mouth", networks.train_mouth_reader(seen, run))
+    tensors |= calibrate(tensors, unseen, run)
+    return tensors | measure_ranges(tensors, seen, run)
+
+
+def retrain_eyes(corpus: Corpus, run: TrainingRun, portraits: bool) -> dict[str, Tensor]:
+    """Keeps all else of the model that it starts from, so that heads, landmarks and poses stay the same to the bit."""
+    kept = _without_eye_reader(run.start)
+    tensors = kept | _named("eye_reader", train_eye_reader(corpus, run, portraits))
+    return tensors | measure_ranges(tensors, corpus, run) | kept
+
+
+def _without_eye_reader(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    prefixes = ("eye_reader.", "ranges.eye_reader.", "readers.eye.")  # the last is format 1's
+    return {key: value for key, value in tensors.items() if not key.startswith(prefixes)}
+
+
+def _named(name: str, network: nn.Module) -> dict[str, Tensor]:
+    return {f"{name}.{key}": value for key, value in network.state_dict().items()}
 
 
 def calibrate(tensors: dict[str, Tensor], unseen: Corpus, run: TrainingRun) -> dict[str, Tensor]:
-    """The model's `confidence` tensors, given all its others."""
+    """Fits the model's `confidence` tensors, given all its others."""
     torch.manual_seed(run.seed)
     blank = {f"confidence.{key}": value for key, value in Confidence().state_dict().items()}
     model = Model(tensors | blank, "")
@@ -56,16 +130,15 @@ def calibrate(tensors: dict[str, Tensor], unseen: Corpus, run: TrainingRun) -> d
     consensus_only = FaceFitter(model, load_config("paper").face)
     both = FaceFitter(model, default)
     refinement_only = FaceFitter(model, default.model_copy(update={"consensus": False}))
-    rng = np.random.default_rng(run.seed)
-    maker = SceneMaker(unseen, RECIPE, pose_weights(unseen), rng, rendered_heads(unseen, run).faces)
+    maker = SceneMaker(unseen, replace(REFINER_SCENES, faceless=0), run.seed, rendered_heads(unseen, run).faces)
 
     tables, agreements = [], []
-    batches = run.share_of(BATCHES, minimum=math.ceil(MIN_USES * len(unseen) / BATCH))
+    batches = run.share_of(CONFIDENCE_BATCHES, minimum=math.ceil(MIN_USES * len(unseen) / BATCH))
     for _ in run.progress.track(range(batches), description="confidence"):
         scenes = maker.draw(BATCH)
         pictures = scenes.pictures, torch.arange(BATCH)
         centre, size, _ = _misplaced(scenes, shift=0.15, change=0.2)
-        routes = [  # in the order of confidence.ROUTES
+        routes = [  # in the order of fitting.ROUTES
             consensus_only.examine(*pictures, centre, size),
             both.examine(*pictures, centre, size),
             refinement_only.examine(*pictures, centre, size),
@@ -83,11 +156,10 @@ def calibrate(tensors: dict[str, Tensor], unseen: Corpus, run: TrainingRun) -> d
 
 
 def _misplaced(scenes: Scenes, shift: float, change: float) -> tuple[Tensor, Tensor, Tensor]:
-    """Centres (B, 2) off by up to `shift` head sizes; sizes (B,) and tilts (B,) off by up to `change`."""
-    truth = Fit(scenes.landmarks, scenes.rotation, scenes.interocular)
+    """Returns centres (B, 2) that are off by up to `shift` head sizes, and sizes and tilts (B,) by up to `change`."""
     size = BOX_INTEROCULARS * scenes.interocular
-    centre = truth.centre() + shift * size[:, None] * around(BATCH, 2)
-    return centre, size * (change * around(BATCH)).exp(), truth.tilt() + change * around(BATCH)
+    centre = scenes.fit.centre() + shift * size[:, None] * around(BATCH, 2)
+    return centre, size * (change * around(BATCH)).exp(), scenes.fit.tilt() + change * around(BATCH)
 
 
 def _signs_and_errors(evidence: DoubtSigns, scenes: Scenes) -> Tensor:
@@ -133,7 +205,7 @@ class Ranges(dict[str, Tensor]):
 
 @torch.no_grad()
 def measure_ranges(tensors: dict[str, Tensor], corpus: Corpus, run: TrainingRun) -> dict[str, Tensor]:
-    """The model's `ranges` tensors, given all its others."""
+    """Measures the model's `ranges` tensors, given all its others."""
     torch.manual_seed(run.seed)
     model = Model(tensors, "")
     detector, stage = model.fill(FaceFinder(), "finder"), FaceModel(model, load_config("default").face)
@@ -141,8 +213,7 @@ def measure_ranges(tensors: dict[str, Tensor], corpus: Corpus, run: TrainingRun)
     ranges.watch(nn.ModuleList([detector, stage]))
 
     rng = np.random.default_rng(run.seed)
-    recipes = (replace(recipe, rendered=0) for recipe in (finder.RECIPE, refiner.RECIPE))
-    wide, close = (SceneMaker(corpus, recipe, pose_weights(corpus), rng) for recipe in recipes)
+    wide, close = (SceneMaker(corpus, recipe, rng) for recipe in (FINDER_SCENES, REFINER_SCENES))
     index = torch.arange(BATCH)
     for _ in run.progress.track(range(run.share_of(RANGE_BATCHES, MIN_RANGE_BATCHES)), description="ranges"):
         detector(F.avg_pool2d(wide.draw(BATCH).pictures[:, None].float(), 2)[:, 0])
@@ -152,101 +223,3 @@ def measure_ranges(tensors: dict[str, Tensor], corpus: Corpus, run: TrainingRun)
         fit = stage.fitter.examine(scenes.pictures, index, centre, size).fit
         stage.meter(scenes.pictures, index, fit)
     return {f"ranges.{name}": extremes for name, extremes in ranges.items()}
-
-
-MIN_FACES = 20
-UNSEEN_SHARE, MAX_UNSEEN = 0.1, 1500
-HEAD_MODEL = "ict_facekit.npz"
-
-
-def train(
-    folders: Sequence[Path],
-    output: Path,
-    effort: float = 1.0,
-    seed: int = 0,
-    start: Path | None = None,
-    gaze_bias: tuple[float, float] = (0, 0),
-    portraits: bool = False,
-    eyes_only: bool = False,
-) -> str:
-    """Writes the model and returns its hash. An interrupted run goes on from its checkpoints."""
-    _check_output(output)
-    first_model = load_model(start) if start else None
-    corpus = load_corpus(*folders)
-    _check_corpus(corpus, folders)
-    corpus = replace(corpus, gaze={row: angles - gaze_bias for row, angles in corpus.gaze.items()})
-    head = next((folder / HEAD_MODEL for folder in folders if (folder / HEAD_MODEL).exists()), None)
-
-    run_id = short_hash(
-        f"{corpus.checksum()} {effort} {seed} {portraits} {eyes_only} {first_model and first_model.hash}"
-    )
-    checkpoints = output.with_name(f".gpuface-checkpoints-{run_id}")
-    checkpoints.mkdir(parents=True, exist_ok=True)
-    with Progress(*Progress.get_default_columns(), TimeElapsedColumn(), console=Console(stderr=True)) as progress:
-        run = TrainingRun(progress, checkpoints, effort, seed, first_model.tensors if first_model else {})
-        save_model(
-            retrain_eyes(corpus, run, portraits) if eyes_only else build_model(corpus, head, run, portraits), output
-        )
-    shutil.rmtree(checkpoints)
-    return model_hash(output)
-
-
-def _check_output(output: Path) -> None:
-    if output.exists():
-        try:
-            model_hash(output)
-        except GpufaceError:
-            raise GpufaceError(f"{output} exists and is not a model; choose another name with -o") from None
-
-
-def _check_corpus(corpus: Corpus, folders: Sequence[Path]) -> None:
-    names = " and ".join(map(str, folders))
-    if len(corpus) < MIN_FACES:
-        raise GpufaceError(f"{names} has {len(corpus)} faces, but training needs at least {MIN_FACES}")
-    readable = int(corpus.has_readable_eyes.sum())
-    if readable < MIN_FACES // 2:
-        raise GpufaceError(
-            f"{names} has {readable} faces with an eyelid gap and fine landmarks, "
-            f"but training needs at least {MIN_FACES // 2}"
-        )
-
-
-def build_model(corpus: Corpus, head: Path | None, run: TrainingRun, portraits: bool = False) -> dict[str, Tensor]:
-    """A model to start from keeps its exemplars, words and votes, and only its networks go on learning."""
-    seen, unseen = split(corpus, run.seed)
-    tensors = _without_eye_reader(run.start)
-    if not tensors:
-        tensors["exemplars"] = torch.from_numpy(build_exemplars(seen, head, seed=run.seed))
-        tensors |= build_votes(seen, run)
-        tensors |= build_exemplar_patches(seen, run)
-    consensus = Consensus(tensors, hypotheses=128, top=25, descriptor_every=2)  # between the configs' own
-    finder = train_finder(seen, run)
-    tensors |= _named("finder", finder)
-    tensors |= _named("refiner", train_refiner(seen, consensus, tensors["exemplars"], finder, run))
-    tensors |= _named("eye_reader", train_eye_reader(seen, run, portraits))
-    tensors |= _named("readers.mouth", train_mouth_reader(seen, run))
-    tensors |= calibrate(tensors, unseen, run)
-    return tensors | measure_ranges(tensors, seen, run)
-
-
-def retrain_eyes(corpus: Corpus, run: TrainingRun, portraits: bool) -> dict[str, Tensor]:
-    """Keeps all else of the model that it starts from, so that heads, landmarks and poses stay the same to the bit."""
-    kept = _without_eye_reader(run.start)
-    tensors = kept | _named("eye_reader", train_eye_reader(corpus, run, portraits))
-    return tensors | measure_ranges(tensors, corpus, run) | kept
-
-
-def _without_eye_reader(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    prefixes = ("eye_reader.", "ranges.eye_reader.", "readers.eye.")  # the last is format 1's
-    return {key: value for key, value in tensors.items() if not key.startswith(prefixes)}
-
-
-def split(corpus: Corpus, seed: int) -> tuple[Corpus, Corpus]:
-    """The faces to train on, and those kept for calibration."""
-    order = np.random.default_rng(seed).permutation(len(corpus))
-    count = min(int(UNSEEN_SHARE * len(corpus)), MAX_UNSEEN)
-    return corpus.subset(np.sort(order[count:])), corpus.subset(np.sort(order[:count]))
-
-
-def _named(name: str, network: nn.Module) -> dict[str, Tensor]:
-    return {f"{name}.{key}": value for key, value in network.state_dict().items()}

@@ -1,4 +1,4 @@
-"""Builds what Smith et al.'s consensus needs: 3D exemplar shapes, visual words, and each word's votes.
+"""Builds what Smith et al.'s method needs: 3D shapes, visual words and their votes, and eye and mouth patches.
 
 The shapes come from structure from motion, EM and PCA (their Step 2.3), and are topped up with ICT-FaceKit.
 """
@@ -15,22 +15,23 @@ from torch import Tensor
 
 from gpuface.core.columns import LANDMARKS
 from gpuface.core.geometry import MIRRORED, fit_weak_perspective, rotation_from_angles
+from gpuface.face.exemplars import openness, sift
 from gpuface.face.exemplars.consensus import REACH
-from gpuface.face.exemplars.sift import (
-    BRANCHES,
-    DESCRIPTORS,
-    DIMENSIONS,
-    STEP,
-    WORDS,
-    Vocabulary,
-    descriptors,
-    nearest_words,
-)
+from gpuface.face.exemplars.sift import BRANCHES, DESCRIPTORS, DIMENSIONS, WORDS, Vocabulary
 from gpuface.kernels.crop import inverse, to_frame
 from gpuface.training.corpus import Corpus
+from gpuface.training.head import Head, load_head
 from gpuface.training.optimise import TrainingRun
-from gpuface.training.rendering.head import Head, load_head
-from gpuface.training.scenes import SceneMaker, SceneMix, rough_cells
+from gpuface.training.scenes import (
+    EYES,
+    MOUTH,
+    WIDE_MOUTH,
+    SceneMaker,
+    SceneMix,
+    Scenes,
+    misplaced_patches,
+    rough_cells,
+)
 
 VIEWS = 9  # photos of one person behind each shape
 MIN_VIEWS = 3
@@ -51,12 +52,30 @@ _EXPRESSIONS = (
     (("browDown",), 0.15, 1.0),
 )
 
-
 VOTES_PER_WORD = 64
 VOCABULARY_BATCHES, VOTE_BATCHES, BATCH = 60, 500, 100
-RECIPE = SceneMix(interocular=(26, 34), tilt_deg=8, harsh=0.15, occluder=0, cut=0, glasses=0.08, sunglasses=0)
+VOTE_SCENES = SceneMix(interocular=(26, 34), tilt_deg=8, harsh=0.15, occluder=0, cut=0, glasses=0.08, sunglasses=0)
 RARE_WORD = 50  # sightings at which a word's votes count half
 _SPAN = 2 * REACH + 1
+
+PATCHES = {"eye": 3072, "mouth": 1024}  # multiples of 64, the twin's block
+PROBES = 12000
+SEARCH_PX, NEIGHBOURS = 2, 10  # while exemplars are chosen
+SHUT_LABEL = 0.045  # labelling models leave this much between shut lids
+PATCH_SCENES = SceneMix(
+    size=96,
+    interocular=(28, 32),
+    shift=0,
+    tilt_deg=6,
+    harsh=0,
+    shut_eyes=0.05,
+    yawn=0.05,
+    glasses=0.05,
+    sunglasses=0,
+    occluder=0,
+    fringe=0,
+    cut=0,
+)
 
 
 def build_exemplars(corpus: Corpus, ict_path: Path | None = None, count: int = 800, seed: int = 0) -> np.ndarray:
@@ -199,7 +218,11 @@ def _view_groups(corpus: Corpus, limit: int, random: np.random.Generator) -> lis
 
 def build_votes(corpus: Corpus, run: TrainingRun) -> dict[str, Tensor]:
     torch.manual_seed(run.seed)
-    maker = SceneMaker(corpus, RECIPE, _even_over_yaw(corpus), np.random.default_rng(run.seed))
+    # Every yaw is drawn equally often, as in the paper's Multi-PIE, or turned heads are outvoted.
+    band = (np.abs(corpus.angles[:, 0]) // 10).astype(int).clip(max=8)
+    faces_in_band = np.bincount(band).clip(min=len(corpus) / 100)
+    how_often = np.where(corpus.person < 0, 1, 0.5) / faces_in_band[band]
+    maker = SceneMaker(corpus, VOTE_SCENES, run.seed, weights=how_often)
     projection, branches, leaves = _vocabulary(maker, run)
     histograms, variances = _offsets_of_words(maker, Vocabulary(projection, branches, leaves), run)
     strongest = [_strongest(*part) for part in zip(histograms.split(256), variances.split(256), strict=True)]
@@ -213,11 +236,28 @@ def build_votes(corpus: Corpus, run: TrainingRun) -> dict[str, Tensor]:
     }
 
 
-def _even_over_yaw(corpus: Corpus) -> np.ndarray:
-    """How often to draw each face: every yaw equally, as in the paper's Multi-PIE, or turned heads are outvoted."""
-    band = (np.abs(corpus.angles[:, 0]) // 10).astype(int).clip(max=8)
-    faces_in_band = np.bincount(band).clip(min=len(corpus) / 100)
-    return np.where(corpus.person < 0, 1, 0.5) / faces_in_band[band]
+def _vocabulary(maker: SceneMaker, run: TrainingRun) -> tuple[Tensor, Tensor, Tensor]:
+    samples = []
+    for _ in run.progress.track(range(run.share_of(VOCABULARY_BATCHES, minimum=3)), description="words"):
+        # Descriptors near the middle lie on the face; those at the rim mostly on the background.
+        cells, _ = rough_cells(maker.draw(BATCH), error=0.6)
+        described = sift.descriptors(cells).unflatten(1, (DESCRIPTORS, DESCRIPTORS))
+        inner = described[:, 2:-2, 2:-2].flatten(0, 2)
+        samples.append(inner[torch.randperm(len(inner))[: len(inner) // 3]])
+    sample = torch.cat(samples)
+    projection = torch.linalg.eigh(sample.T.cov()).eigenvectors[:, -DIMENSIONS:].contiguous()
+    sample = sample @ projection
+
+    def centres(points: Tensor) -> Tensor:
+        clusters = faiss.Kmeans(DIMENSIONS, BRANCHES, niter=15, seed=run.seed, min_points_per_centroid=1)
+        copies = math.ceil(BRANCHES / len(points))  # k-means needs a point for each centre
+        clusters.train(points.repeat(copies, 1).numpy())
+        return torch.from_numpy(clusters.centroids)
+
+    branches = centres(sample)
+    branch = torch.cdist(sample, branches).argmin(1)
+    leaves = [centres(torch.cat([sample[branch == b], branches[b, None]])) for b in range(BRANCHES)]
+    return projection, branches, torch.cat(leaves)
 
 
 def _offsets_of_words(maker: SceneMaker, vocabulary: Vocabulary, run: TrainingRun) -> tuple[Tensor, Tensor]:
@@ -230,8 +270,8 @@ def _offsets_of_words(maker: SceneMaker, vocabulary: Vocabulary, run: TrainingRu
     for _ in run.progress.track(range(run.share_of(VOTE_BATCHES)), description="votes"):
         scenes = maker.draw(BATCH)
         cells, placement = rough_cells(scenes, error=0.6)
-        words = nearest_words(cells, vocabulary, 1).flatten()
-        landmarks = to_frame(scenes.landmarks, inverse(placement)) / STEP
+        words = sift.nearest_words(cells, vocabulary, 1).flatten()
+        landmarks = to_frame(scenes.landmarks, inverse(placement)) / sift.STEP
         offsets = (landmarks[:, None] - sites[:, None]).flatten(0, 1)  # (B × 529, 68, 2)
         seen += words.bincount(minlength=WORDS)
         sums.index_add_(0, words, offsets)
@@ -263,25 +303,53 @@ def _strongest(shares: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
     return best.values.gather(1, order), bins
 
 
-def _vocabulary(maker: SceneMaker, run: TrainingRun) -> tuple[Tensor, Tensor, Tensor]:
-    samples = []
-    for _ in run.progress.track(range(run.share_of(VOCABULARY_BATCHES, minimum=3)), description="words"):
-        # Descriptors near the middle lie on the face; those at the rim mostly on the background.
-        cells, _ = rough_cells(maker.draw(BATCH), error=0.6)
-        described = descriptors(cells).unflatten(1, (DESCRIPTORS, DESCRIPTORS))
-        inner = described[:, 2:-2, 2:-2].flatten(0, 2)
-        samples.append(inner[torch.randperm(len(inner))[: len(inner) // 3]])
-    sample = torch.cat(samples)
-    projection = torch.linalg.eigh(sample.T.cov()).eigenvectors[:, -DIMENSIONS:].contiguous()
-    sample = sample @ projection
+def build_exemplar_patches(corpus: Corpus, run: TrainingRun) -> dict[str, Tensor]:
+    torch.manual_seed(run.seed)
+    how_often = (1 + 2 * (corpus.gaps[:, 2] > WIDE_MOUTH)) * corpus.fine + 1e-9
+    maker = SceneMaker(corpus, PATCH_SCENES, run.seed, weights=how_often)
+    scenes = maker.draw(run.part_of(2 * max(PATCHES.values()), minimum=200))
+    probes = maker.draw(run.part_of(PROBES, minimum=50))
+    return _chosen_patches("eye", EYES, scenes, probes, run) | _chosen_patches("mouth", MOUTH, scenes, probes, run)
 
-    def centres(points: Tensor) -> Tensor:
-        clusters = faiss.Kmeans(DIMENSIONS, BRANCHES, niter=15, seed=run.seed, min_points_per_centroid=1)
-        copies = math.ceil(BRANCHES / len(points))  # k-means needs a point for each centre
-        clusters.train(points.repeat(copies, 1).numpy())
-        return torch.from_numpy(clusters.centroids)
 
-    branches = centres(sample)
-    branch = torch.cdist(sample, branches).argmin(1)
-    leaves = [centres(torch.cat([sample[branch == b], branches[b, None]])) for b in range(BRANCHES)]
-    return projection, branches, torch.cat(leaves)
+def _chosen_patches(name: str, parts: slice, scenes: Scenes, probes: Scenes, run: TrainingRun) -> dict[str, Tensor]:
+    """Starts from three times as many as are wanted, and drops those that mislead the probes most."""
+    patches, gaps = _labelled_patches(scenes, parts, error=0.3)
+    probe_patches, truth = _labelled_patches(probes, parts, error=1.5)
+    weights = openness.core_weights()
+    cores = openness.normalised_cores(patches, weights, search=0)[:, 0]
+    # The first components are mostly the direction of the light, so they are weighted down.
+    variances, components = torch.linalg.eigh(cores.T @ cores / len(cores))
+    basis = components[:, -openness.COMPONENTS :] * variances[-openness.COMPONENTS :].clamp_min(1e-9) ** -0.25
+    exemplars = F.normalize(cores @ basis, dim=1).T
+
+    def nearest_among(pool: Tensor) -> Tensor:
+        return openness.nearest_patches(probe_patches, weights, basis, exemplars[:, pool], SEARCH_PX, NEIGHBOURS)
+
+    pool = torch.arange(3 * PATCHES[name]) % len(gaps)
+    for _ in run.progress.track(range(8), description=f"{name} exemplars"):
+        least_harmful_first = _harm(nearest_among(pool), gaps[pool], truth).argsort(stable=True)
+        pool = pool[least_harmful_first[: -PATCHES[name] // 4]]
+    gaps = gaps[pool]
+    if name == "eye":
+        gaps = gaps * ((gaps - 0.01) / (SHUT_LABEL - 0.01)).clamp(0, 1)
+    else:  # a smile and shut lips often look alike, so a gap moves halfway to those of the mouths that it matches
+        matched = gaps.scatter_reduce(0, nearest_among(pool).flatten(), truth.repeat_interleave(NEIGHBOURS), "mean")
+        gaps = gaps.lerp(matched, 0.5)
+    return {f"{name}.basis": basis, f"{name}.exemplars": exemplars[:, pool], f"{name}.gaps": gaps}
+
+
+def _labelled_patches(scenes: Scenes, parts: slice, error: float) -> tuple[Tensor, Tensor]:
+    """Patches (N, 32, 32) and their gaps (N,)."""
+    gaps = scenes.gaps[:, parts]
+    is_known = gaps.isfinite()
+    return misplaced_patches(scenes, parts, error)[is_known], gaps[is_known]
+
+
+def _harm(nearest: Tensor, gaps: Tensor, truth: Tensor) -> Tensor:
+    """Returns how much worse than a guess each exemplar (E,) answered the probes that had it among their nearest.
+
+    Searched over offsets, some exemplars match a brow or a nostril better than any matches the eye or the mouth.
+    """
+    excess = (gaps[nearest] - truth[:, None]).abs() - (truth - truth.median()).abs()[:, None]
+    return torch.zeros(len(gaps)).index_add_(0, nearest.flatten(), excess.flatten())

@@ -1,8 +1,9 @@
 """The training loop and the losses that the networks share. A label of NaN teaches nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from gpuface.core.files import atomic_path
+from gpuface.core.model import Network
 from gpuface.kernels.layers import Linear, cpu_has_bfloat16
 
 CHECKPOINT_STEPS = 200
@@ -30,36 +32,38 @@ class TrainingRun:
     def share_of(self, count: int, minimum: int = 1) -> int:
         return max(round(count * self.effort), minimum)
 
-
-def initialise(network: nn.Module, name: str, run: TrainingRun) -> None:
-    """Sets the first weights, and seeds torch so that each network's training is independent of earlier ones."""
-    torch.manual_seed(run.seed)
-    for layer in network.modules():
-        if isinstance(layer, Linear):
-            gain = 0.1 if layer.last else 1.4
-            nn.init.normal_(layer.weight, std=gain / layer.weight.shape[1] ** 0.5)
-            nn.init.zeros_(layer.bias)
-    if run.start:
-        network.load_state_dict({key: run.start[f"{name}.{key}"] for key in network.state_dict()})
+    def part_of(self, count: int, minimum: int = 1) -> int:
+        """As `share_of`, for what does not grow with an effort above 1."""
+        return min(self.share_of(count, minimum), count)
 
 
 def optimise(
-    network: nn.Module, name: str, loss_of_a_batch: Callable[[], Tensor], steps: int, run: TrainingRun, rate: float
-) -> None:
-    """Trains in place. Goes on from a checkpoint of the same name if an interrupted run left one."""
-    steps = run.share_of(steps, minimum=2)
-    checkpoint = run.checkpoints / f"{name}.safetensors"
-    done = _resume(network, checkpoint)
+    network: Network,
+    name: str,
+    loss_of: Callable[[Network, Any], Tensor],
+    batches: Iterator[Any],
+    steps: int,
+    run: TrainingRun,
+    rate: float,
+) -> Network:
+    """Trains the model's part of that `name`. It goes on from a checkpoint if an interrupted run left one."""
+    _initialise(network, name, run)
+    steps, done = run.share_of(steps, minimum=2), 0
+    checkpoint = run.checkpoints / f"{name}-{run.seed}.safetensors"
+    if checkpoint.exists():
+        saved = load_file(checkpoint)
+        done = int(saved.pop("steps"))
+        network.load_state_dict(saved)
     optimisers = _optimisers(network)
     mixed_precision = torch.autocast("cpu", torch.bfloat16, enabled=cpu_has_bfloat16())
     task = run.progress.add_task(name, total=steps, completed=done)
     average = None
-    for step in range(done, steps):
+    for step, batch in zip(range(done, steps), batches, strict=False):
         warm_up = (step - done + 1) / WARM_UP_STEPS
         decay = (1 - step / steps) / DECAY_SHARE
         share = min(warm_up, 1, decay) * (FINE_TUNING_RATE if run.start else 1)
         with mixed_precision:
-            loss = loss_of_a_batch()
+            loss = loss_of(network, batch)
         loss.backward()
         nn.utils.clip_grad_norm_(network.parameters(), 5)
         for optimiser in optimisers:
@@ -71,16 +75,19 @@ def optimise(
         if (step + 1) % CHECKPOINT_STEPS == 0 or step + 1 == steps:
             with atomic_path(checkpoint) as path:
                 save_file(network.state_dict() | {"steps": torch.tensor(step + 1)}, path)
+    return network
 
 
-def _resume(network: nn.Module, checkpoint: Path) -> int:
-    """Returns the number of steps that are done."""
-    if not checkpoint.exists():
-        return 0
-    saved = load_file(checkpoint)
-    done = int(saved.pop("steps"))
-    network.load_state_dict(saved)
-    return done
+def _initialise(network: nn.Module, name: str, run: TrainingRun) -> None:
+    """Sets the first weights, and seeds torch so that each network's training is independent of earlier ones."""
+    torch.manual_seed(run.seed)
+    for layer in network.modules():
+        if isinstance(layer, Linear):
+            gain = 0.1 if layer.last else 1.4
+            nn.init.normal_(layer.weight, std=gain / layer.weight.shape[1] ** 0.5)
+            nn.init.zeros_(layer.bias)
+    if run.start:
+        network.load_state_dict({key: run.start[f"{name}.{key}"] for key in network.state_dict()})
 
 
 def _optimisers(network: nn.Module) -> list[torch.optim.Optimizer]:

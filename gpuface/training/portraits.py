@@ -11,21 +11,18 @@ import cv2
 import numpy as np
 
 from gpuface.core.geometry import MIRRORED
-from gpuface.training.rendering.head import load_head
+from gpuface.training.corpus import Corpus
+from gpuface.training.head import load_head
 
-_MIRRORED = np.array(MIRRORED)
-_MIRRORED_ROTATION = np.array([[1, -1, -1], [-1, 1, 1], [-1, 1, 1]])
 # The size of pictures made in advance, of rendered heads and of things that look like faces.
 STORED_PX, STORED_INTEROCULAR = 128, 30.0
-
-
+MAX_ROLL_FOR_EXPRESSIONS = 15  # degrees; they stretch the picture's columns
 # Landmarks along the upper and the lower edge of each opening, left to right.
 EYE_EDGES = (([36, 37, 38, 39], [36, 41, 40, 39]), ([42, 43, 44, 45], [42, 47, 46, 45]))
 LIP_EDGES = ([60, 61, 62, 63, 64], [60, 67, 66, 65, 64])
 _LEFT_CORNER, _UPPER_LIP, _RIGHT_CORNER, _LOWER_LIP, _CHIN = 60, 62, 64, 66, 8  # as seen in the picture
 _FIELD_CELLS = 32  # across a nod's field of movement
 _SKIN_SPACING = 0.27  # interocular distances between the points that make that field
-
 
 _LEVELS = np.arange(256, dtype=np.float32) / 255
 _NOISE = np.random.default_rng(0).standard_normal((512, 512), dtype=np.float32)
@@ -62,16 +59,32 @@ class Portrait(NamedTuple):
         last_column = self.picture.shape[1] - 1
         return self._replace(
             picture=cv2.flip(self.picture, 1),
-            landmarks=self.landmarks[_MIRRORED] * (-1, 1) + (last_column, 0),
-            rotation=self.rotation * _MIRRORED_ROTATION,
+            landmarks=self.landmarks[list(MIRRORED)] * (-1, 1) + (last_column, 0),
+            rotation=self.rotation * np.outer((-1, 1, 1), (-1, 1, 1)),
             gaps=self.gaps[[1, 0, 2]],
         )
 
 
-def lower_lids(
-    picture: np.ndarray, landmarks: np.ndarray, interocular: float, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, float]:
-    """Draws the upper lids down over the eyes. Returns the picture, its landmarks and the share of the gap left."""
+def portrait(corpus: Corpus, row: int, rng: np.random.Generator, shut_eyes: float, yawn: float, nod: float) -> Portrait:
+    """Gives a face of the corpus lowered lids, a yawn and a nod, each with the chance that is given."""
+    picture, interocular = corpus.faces[row].image, float(corpus.interocular[row])
+    face = Portrait(picture, corpus.landmarks[row], corpus.rotations[row], interocular, corpus.gaps[row], row)
+    _, pitch, roll = corpus.angles[row]
+    if corpus.fine[row] and abs(roll) < MAX_ROLL_FOR_EXPRESSIONS:
+        if rng.random() < shut_eyes:
+            face = lower_lids(face, rng)
+        if rng.random() < yawn and face.gaps[2] >= 0:
+            face = drop_jaw(face, rng)
+    if rng.random() < nod:
+        # A head mostly goes on the way it already leans, which gives the rarest angles.
+        direction = 1 if rng.normal(pitch - 2, 8) > 0 else -1
+        face = tip_down(face, direction * rng.uniform(6, 26))
+    return face
+
+
+def lower_lids(face: Portrait, rng: np.random.Generator) -> Portrait:
+    """Draws the upper lids down over the eyes."""
+    picture, landmarks, interocular = face.picture, face.landmarks, face.interocular
     closure = 1.0 if rng.random() < 0.7 else rng.uniform(0.3, 0.8)
     # The lashes are the dark line just above the lid's edge, and travel with it. The skin above them stretches.
     lashes, skin, overlap = interocular * rng.uniform((0.02, 0.09, 0), (0.05, 0.16, 0.035))
@@ -87,15 +100,15 @@ def lower_lids(
         on_the_lid = np.clip(upper + drop + 1 - rows, 0, 1)
         source_rows -= drop * stretched * on_the_lid
         moved[upper_points, 1] += closure * (landmarks[lower_points, 1] - landmarks[upper_points, 1])
-    return _resample_rows(picture, source_rows), moved, 1 - closure
+    gaps = face.gaps * np.array([1 - closure, 1 - closure, 1], np.float32)
+    return face._replace(picture=_resample(picture, source_rows, columns), landmarks=moved, gaps=gaps)
 
 
-def drop_jaw(
-    picture: np.ndarray, landmarks: np.ndarray, interocular: float, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, float]:
-    """Pulls a mouth open. Returns a taller picture, its landmarks and the gap added in interocular distances."""
+def drop_jaw(face: Portrait, rng: np.random.Generator) -> Portrait:
+    """Pulls the mouth open, in a picture that is taller by as much."""
+    interocular = face.interocular
     drop = rng.uniform(0.1, 0.85) * interocular
-    picture, landmarks = _purse_lips(picture, landmarks, interocular, rng.uniform(0, 0.5))
+    picture, landmarks = _purse_lips(face, rng.uniform(0, 0.5))
     picture = cv2.copyMakeBorder(picture, 0, int(drop), 0, 0, cv2.BORDER_REPLICATE)
     rows, columns = _rows_and_columns(picture)
 
@@ -115,7 +128,7 @@ def drop_jaw(
     shifts = np.stack([0 * jaw, (jaw - hole) / 2, (jaw + hole) / 2, jaw])
     knots = old_knots + shifts
     passed = np.clip((rows - knots[:-1, None]) / np.diff(knots, axis=0)[:, None], 0, 1)  # (3, H, W), of each stretch
-    stretched = _resample_rows(picture, rows - (passed * np.diff(shifts, axis=0)[:, None]).sum(0))
+    stretched = _resample(picture, rows - (passed * np.diff(shifts, axis=0)[:, None]).sum(0), columns)
 
     hole_top, hole_bottom = knots[1], knots[2]
     inside = np.clip(np.minimum(rows - hole_top, hole_bottom - rows) / rng.uniform(1, 3), 0, 1)
@@ -129,14 +142,13 @@ def drop_jaw(
         column = min(max(round(x), 0), len(columns) - 1)
         moved[point, 1] += np.interp(y, old_knots[:, column], shifts[:, column])
     fall = moved[:, 1] - landmarks[:, 1]
-    added_gap = float(fall[_LOWER_LIP] - fall[_UPPER_LIP]) / interocular
-    return opened.clip(0, 255).astype(np.uint8), moved, added_gap
+    gaps = face.gaps + np.array([0, 0, float(fall[_LOWER_LIP] - fall[_UPPER_LIP]) / interocular], np.float32)
+    return face._replace(picture=opened.clip(0, 255).astype(np.uint8), landmarks=moved, gaps=gaps)
 
 
-def _purse_lips(
-    picture: np.ndarray, landmarks: np.ndarray, interocular: float, amount: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """A yawning mouth is narrower than the smiles that photos show."""
+def _purse_lips(face: Portrait, amount: float) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the picture and its landmarks. A yawning mouth is narrower than the smiles that photos show."""
+    picture, landmarks, interocular = face.picture, face.landmarks, face.interocular
     middle_x, middle_y = landmarks[48:].mean(0)
 
     def pull(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -147,15 +159,12 @@ def _purse_lips(
     for _ in range(5):  # the pull is known where a point arrives, so it is found by iteration
         moved[:, 0] = landmarks[:, 0] - pull(*moved.T)
     rows, columns = _rows_and_columns(picture)
-    source_columns = columns + pull(columns, rows)
-    sideways = _resample_rows(np.ascontiguousarray(picture.T), np.ascontiguousarray(source_columns.T))
-    return np.ascontiguousarray(sideways.T), moved
+    return _resample(picture, rows, columns + pull(columns, rows)), moved
 
 
-def nod(
-    picture: np.ndarray, landmarks: np.ndarray, rotation: np.ndarray, interocular: float, degrees: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Tips a head down about the picture's x axis, by the depths of an average one. Gives its new rotation too."""
+def tip_down(face: Portrait, degrees: float) -> Portrait:
+    """Turns the head about the picture's x axis, by the depths of an average one."""
+    picture, landmarks, rotation, interocular = face.picture, face.landmarks, face.rotation, face.interocular
     cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
     tip = np.array([[1, 0, 0], [0, cos, -sin], [0, sin, cos]])
     centre = landmarks[17:].mean(0)
@@ -171,14 +180,14 @@ def nod(
     column, row = moved.round().astype(int).clip(0, (width - 1, height - 1)).T
     # A point in view moves with the pixels around it; one behind the head, with the bone.
     moved[:, 1] += (field[row, column] - marks_drop).clip(-0.05 * interocular, 0.05 * interocular)
-    rows, _ = _rows_and_columns(picture)
-    return _resample_rows(picture, rows - field), moved, tip @ rotation
+    rows, columns = _rows_and_columns(picture)
+    return face._replace(picture=_resample(picture, rows - field, columns), landmarks=moved, rotation=tip @ rotation)
 
 
 def _spread(
     values: np.ndarray, places: np.ndarray, weights: np.ndarray, shape: tuple[int, ...], interocular: float
 ) -> np.ndarray:
-    """A smooth picture of `shape` from `values` (N,) at `places` (N, 2), by weighted means under Gaussian bells."""
+    """Makes a smooth picture of `shape` from `values` (N,) at `places` (N, 2), by means under Gaussian bells."""
     height, width = shape
     cell_centres = (np.arange(_FIELD_CELLS)[:, None] + 0.5) / _FIELD_CELLS
     squares = [
@@ -216,13 +225,14 @@ def _edge(points: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return np.interp(columns, np.maximum.accumulate(x), y)
 
 
-def _resample_rows(picture: np.ndarray, source_rows: np.ndarray) -> np.ndarray:
-    columns = np.broadcast_to(np.arange(picture.shape[1], dtype=np.float32), picture.shape).copy()
-    return cv2.remap(picture, columns, source_rows.astype(np.float32), cv2.INTER_CUBIC, None, cv2.BORDER_REPLICATE)
+def _resample(picture: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Each new pixel is taken from its place in `rows` and `columns`, which broadcast to the picture's shape."""
+    y, x = (np.ascontiguousarray(places, np.float32) for places in np.broadcast_arrays(rows, columns))
+    return cv2.remap(picture, x, y, cv2.INTER_CUBIC, None, cv2.BORDER_REPLICATE)
 
 
 def degrade(picture: np.ndarray, interocular: float, harsh: bool, rng: np.random.Generator) -> np.ndarray:
-    """Side light, exposure, blur, noise and compression on a square uint8 picture; mild unless `harsh`."""
+    """Adds side light, blur, noise and compression to a square uint8 picture. They are mild unless `harsh`."""
     strength = 1.0 if harsh else 0.3
     gamma = np.exp(rng.uniform(-0.6, 0.7) * (0.3 + 0.7 * strength))
     light = cv2.LUT(picture, _LEVELS ** np.float32(gamma))

@@ -1,17 +1,21 @@
 """Draws things on and in front of a face, in place: glasses, masks, hats, hair, hands, phones and the frame's edge.
 
-Sizes are in interocular distances unless they say pixels. A face's `axes` (2, 3) take an offset on the head (right,
-down, back) to pixels. A mask is a uint8 picture that is 255 where something was drawn.
+Sizes are in interocular distances unless they say pixels. A `texture` is a square from a photo without a face, and a
+mask is a uint8 picture that is 255 where something was drawn.
 """
 
 import cv2
 import numpy as np
+import torch
+from numpy.random import Generator
+
+from gpuface.core.geometry import part_centres
+from gpuface.training.portraits import Portrait
 
 _ANGLES = np.linspace(0, 2 * np.pi, 20, endpoint=False)
 _CIRCLE = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], 1)
 _FRACTION_BITS = 4  # OpenCV draws at sixteenths of a pixel
-
-
+PART_WEIGHTS = part_centres(torch.eye(68)).numpy()  # (3, 68): the mean over each eye and the mouth
 # Landmarks. Each side of the face has its jaw from ear to chin, and its eye.
 _SIDES = ((-1, np.arange(0, 9), slice(36, 42)), (1, np.arange(16, 7, -1), slice(42, 48)))
 _BROWS = slice(17, 27)
@@ -55,10 +59,8 @@ def _rounded_square(squareness: float) -> np.ndarray:
     return np.sign(_CIRCLE) * np.abs(_CIRCLE) ** (1 - squareness)
 
 
-def draw_glasses(
-    picture: np.ndarray, eyes: np.ndarray, axes: np.ndarray, texture: np.ndarray, dark: bool, rng: np.random.Generator
-) -> None:
-    """`eyes` (2, 2) are the eye centres, and `texture` is what the lenses reflect."""
+def draw_glasses(face: Portrait, texture: np.ndarray, dark: bool, rng: Generator) -> None:
+    picture, axes = face.picture, face.axes
     half_width = rng.uniform(0.34, 0.46)
     half_height = rng.uniform(0.18, 0.38)
     if dark:
@@ -76,7 +78,7 @@ def draw_glasses(
     is_strong = rng.random() < 0.3
     glass, frame, refraction = np.zeros((3, *picture.shape), np.uint8)
     bridge = []
-    for eye, side in zip(eyes, (-1, 1), strict=True):
+    for eye, side in zip(PART_WEIGHTS[:2] @ face.landmarks, (-1, 1), strict=True):
         lens = eye + np.stack([side * outwards, down, 0.15 * outwards - forward], 1) @ axes.T
         fill(glass, lens)
         stroke(frame, lens, rim_px, closed=True)
@@ -100,46 +102,32 @@ def draw_glasses(
     blend(picture, np.full_like(picture, frame_gray), frame, rng.uniform(0.4, 1))
 
 
-def draw_occluder(
-    picture: np.ndarray, at: np.ndarray, interocular: float, skin: float, texture: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """A hand, a phone, or a hand that holds one, centred on `at`. Returns its mask."""
+def draw_occluder(face: Portrait, at: np.ndarray, texture: np.ndarray, rng: Generator) -> np.ndarray:
+    """Draws a hand, a phone, or a hand that holds one, centred on `at`. Returns its mask."""
     # Arms mostly come from below.
     angle = rng.normal(0, 0.8) if rng.random() < 0.7 else rng.uniform(0, 2 * np.pi)
     nearness = rng.uniform(0.9, 1.4)
-    to_pixels = nearness * interocular * turn(angle) * (rng.choice((-1, 1)), 1)
+    to_pixels = nearness * face.interocular * turn(angle) * (rng.choice((-1, 1)), 1)
     kind = rng.random()
     if kind < 0.6:
-        return _draw_hand(picture, at, to_pixels, skin, texture, rng)
-    mask = _draw_phone(picture, at, to_pixels, texture, rng)
-    if kind < 0.8:
-        grip = at + to_pixels @ (0.3, 0.7)
-        mask |= _draw_hand(picture, grip, to_pixels @ turn(-0.8), skin, texture, rng)
-    return mask
-
-
-def _draw_phone(
-    picture: np.ndarray, at: np.ndarray, to_pixels: np.ndarray, texture: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """A rounded slab, which also stands for a cup or a bottle."""
+        return _draw_hand(face.picture, at, to_pixels, face.skin, texture, rng)
+    # The phone is a rounded slab, which also stands for a cup or a bottle.
     half_size = rng.uniform((0.2, 0.4), (0.55, 1.0))
     outline = at + (_rounded_square(rng.uniform(0.1, 0.85)) * half_size) @ to_pixels.T
-    mask = np.zeros_like(picture)
+    mask, skin = np.zeros_like(face.picture), face.skin
     fill(mask, outline)
     case = cv2.convertScaleAbs(texture, alpha=rng.uniform(0.3, 1) ** 2)
     if rng.random() < 0.4:
         stroke(case, outline, 2, rng.uniform(0, 255), closed=True)
-    blend(picture, case, mask)
+    blend(face.picture, case, mask)
+    if kind < 0.8:
+        grip = at + to_pixels @ (0.3, 0.7)
+        mask |= _draw_hand(face.picture, grip, to_pixels @ turn(-0.8), skin, texture, rng)
     return mask
 
 
 def _draw_hand(
-    picture: np.ndarray,
-    at: np.ndarray,
-    to_pixels: np.ndarray,
-    skin: float,
-    texture: np.ndarray,
-    rng: np.random.Generator,
+    picture: np.ndarray, at: np.ndarray, to_pixels: np.ndarray, skin: float, texture: np.ndarray, rng: Generator
 ) -> np.ndarray:
     """Draws anything from a fist to a spread hand, with its knuckles at `at` and its fingers towards -y."""
     unit_px = np.hypot(*to_pixels[0])
@@ -171,43 +159,41 @@ def _draw_hand(
     return mask
 
 
-def draw_neck(
-    picture: np.ndarray, landmarks: np.ndarray, interocular: float, skin: float, rng: np.random.Generator
-) -> None:
-    """A neck and an open collar, to go behind a face: its jaw is then not where the skin ends."""
-    throat = landmarks[[3, 13]].mean(0)
+def draw_neck(backdrop: np.ndarray, face: Portrait, rng: Generator) -> None:
+    """Draws a neck and an open collar to go behind a face, whose jaw is then not where the skin ends."""
+    throat = face.landmarks[[3, 13]].mean(0)
     half_width, length, roundness = rng.uniform((0.65, 1.2, 0.3), (0.95, 3, 1))
     down = np.linspace(0, 1, 8)
     right_half = np.column_stack([half_width * (1 - down**2) ** roundness, length * down])
     outline = np.r_[right_half, right_half[::-1] * (-1, 1)] @ turn(rng.normal(0, 0.25)).T
-    fill(picture, throat + interocular * outline, skin * rng.uniform(0.8, 1.1))
+    fill(backdrop, throat + face.interocular * outline, face.skin * rng.uniform(0.8, 1.1))
 
 
-def draw_cigarette(picture: np.ndarray, lips: np.ndarray, interocular: float, rng: np.random.Generator) -> None:
-    """Draws a cigarette or a straw from the point `lips`. It is too thin to hide the mouth."""
+def draw_cigarette(face: Portrait, rng: Generator) -> None:
+    """Draws a cigarette or a straw, which is too thin to hide the mouth."""
+    picture, interocular, lips = face.picture, face.interocular, face.landmarks[rng.integers(60, 68)]
     tip = lips + turn(rng.normal(0, 1.1)) @ (0, rng.uniform(0.3, 1.2) * interocular)
     stroke(picture, np.stack([lips, tip]), 0.1 * interocular, rng.uniform(150, 255))
     if rng.random() < 0.4:  # an ember is very bright in infrared
         stroke(picture, np.stack([tip, tip]), rng.uniform(0.1, 0.3) * interocular)
 
 
-def cut_by_edge(picture: np.ndarray, centre: np.ndarray, interocular: float, rng: np.random.Generator) -> np.ndarray:
+def cut_by_edge(face: Portrait, rng: Generator) -> np.ndarray:
     """Blacks out one side, as a crop does beyond the frame. Returns its mask."""
     # The direction, and how near to the face's centre the edge may come. A camera most often cuts off the chin.
     sides = (((0, 1), 0.0), ((0, 1), 0.3), ((0, -1), 0.5), ((1, 0), 0.2), ((-1, 0), 0.2))
     (right, down), min_distance = sides[rng.integers(len(sides))]
-    distance = rng.uniform(min_distance, 1.4) * interocular
-    rows, columns = np.ogrid[: picture.shape[0], : picture.shape[1]]
-    beyond = right * (columns - centre[0]) + down * (rows - centre[1]) > distance
-    picture[beyond] = 0
+    distance = rng.uniform(min_distance, 1.4) * face.interocular
+    rows, columns = np.ogrid[: len(face.picture), : len(face.picture)]
+    x, y = face.centre
+    beyond = right * (columns - x) + down * (rows - y) > distance
+    face.picture[beyond] = 0
     return beyond * np.uint8(255)
 
 
-def draw_face_mask(
-    picture: np.ndarray, landmarks: np.ndarray, axes: np.ndarray, texture: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
+def draw_face_mask(face: Portrait, texture: np.ndarray, rng: Generator) -> np.ndarray:
     """Draws a face mask over the nose, under it, or pulled down to the chin. Returns where it lies."""
-    interocular = np.linalg.norm(axes[0])
+    picture, landmarks, axes, interocular = face.picture, face.landmarks, face.axes, face.interocular
     chin = landmarks[_CHIN] + axes @ (0, rng.uniform(0.02, 0.25), 0)
     bulge = axes @ (0, 0, -rng.uniform(0.05, 0.25))
     lips = landmarks[_UPPER_LIP] + bulge
@@ -256,11 +242,9 @@ def draw_face_mask(
     return mask
 
 
-def draw_hat(
-    picture: np.ndarray, landmarks: np.ndarray, axes: np.ndarray, texture: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """A woolly hat, a cap with a peak, or a hat with a brim. Returns its mask."""
-    interocular = np.linalg.norm(axes[0])
+def draw_hat(face: Portrait, texture: np.ndarray, rng: Generator) -> np.ndarray:
+    """Draws a woolly hat, a cap with a peak, or a hat with a brim. Returns its mask."""
+    picture, landmarks, axes, interocular = face.picture, face.landmarks, face.axes, face.interocular
     band_centre = landmarks[_BROWS].mean(0) + axes @ (0, -rng.uniform(0, 0.4), 1.25)
     around = np.linspace(-np.pi, np.pi, 25)  # 0 is the front
     band = np.stack([1.25 * np.sin(around), 0 * around, -1.4 * np.cos(around)], 1)
@@ -284,27 +268,27 @@ def draw_hat(
     return mask
 
 
-def draw_fringe(picture: np.ndarray, landmarks: np.ndarray, axes: np.ndarray, rng: np.random.Generator) -> None:
-    """Dark hair over the forehead, down to about the brows."""
+def draw_fringe(face: Portrait, rng: Generator) -> None:
+    """Draws dark hair over the forehead, down to about the brows."""
     across = np.linspace(-1.1, 1.1, 15)
     down = rng.uniform(-0.25, 0.12) + rng.uniform(0, 0.15, len(across))
     ends = np.stack([across, down, 0.6 * across**2 - rng.uniform(0, 0.2)], 1)
     crown = np.array([[1.2, -0.6, 1], [0.7, -1.3, 0.6], [-0.7, -1.3, 0.6], [-1.2, -0.6, 1]])
-    mask = np.zeros_like(picture)
-    fill(mask, landmarks[_BROWS].mean(0) + np.vstack([ends, crown]) @ axes.T)
-    hair = np.full_like(picture, rng.integers(0, 50))
-    blend(picture, hair, cv2.blur(mask, (2, 4)), rng.uniform(0.8, 1))
+    mask = np.zeros_like(face.picture)
+    fill(mask, face.landmarks[_BROWS].mean(0) + np.vstack([ends, crown]) @ face.axes.T)
+    hair = np.full_like(mask, rng.integers(0, 50))
+    blend(face.picture, hair, cv2.blur(mask, (2, 4)), rng.uniform(0.8, 1))
 
 
 def _between(start: np.ndarray, end: np.ndarray, share: float) -> np.ndarray:
     return start + share * (end - start)
 
 
-def _cloth_gray(rng: np.random.Generator) -> float:
+def _cloth_gray(rng: Generator) -> float:
     return rng.uniform(3, 45) if rng.random() < 0.45 else rng.uniform(45, 240)
 
 
-def _cloth(gray: float, texture: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _cloth(gray: float, texture: np.ndarray, rng: Generator) -> np.ndarray:
     """Mostly plain with faint creases, and now and then patterned."""
     contrast = rng.uniform(0.3, 0.9) if rng.random() < 0.15 else rng.uniform(0, 0.2) * gray / 128
     return cv2.addWeighted(texture, contrast, texture, 0, gray - contrast * cv2.mean(texture)[0])

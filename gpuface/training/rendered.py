@@ -4,7 +4,6 @@ A network soon learns whatever all rendered heads share and no real one does, so
 Lengths are the head's millimetres, and shades run from 0 to 255.
 """
 
-from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
@@ -13,23 +12,15 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from gpuface.core.files import atomic_path
+from gpuface.training import head as mesh
 from gpuface.training.corpus import Corpus
+from gpuface.training.head import ramp, rotation_of, vertex_normals
 from gpuface.training.optimise import TrainingRun
-from gpuface.training.portraits import STORED_INTEROCULAR, STORED_PX, Portrait
-from gpuface.training.rendering.head import (
-    MOUTH_INSIDE,
-    NECK_MM,
-    TEETH,
-    draw_triangles,
-    hair_share,
-    load_head,
-    ramp,
-    rotation_of,
-    vertex_normals,
-    with_hair,
-)
-from gpuface.training.scenes import SceneMaker, SceneMix
+from gpuface.training.portraits import STORED_INTEROCULAR, STORED_PX, Portrait, portrait
 
+HEADS = 16000  # at full effort, and no more than the corpus has faces
+FACING_AWAY = 0.1  # the share of them that show no face
+MAX_PHOTO_YAW, MAX_PHOTO_PITCH = 20, 22  # degrees; a photo must show both cheeks to lend its texture
 OVERSAMPLING = 2
 MAX_NECK_BEND = np.array([65, 35])  # degrees of yaw and pitch; the body, or the camera's place, makes up the rest
 # The landmarks that the mesh is bent to meet. Lids and inner lips lie too close together to steer it.
@@ -39,13 +30,6 @@ _EYES, _LOWER_FACE = slice(36, 48), [5, 6, 7, 8, 9, 10, 11, 29, 30]
 _EYE_DEPTH_MM = -88
 _HALF_TORSO_MM = np.array([[70, 95, 40], [220, 175, 20], [240, 500, -40]])
 _CROWN_MM = np.array([0, -40, 10])
-
-
-HEADS = 16000  # at full effort, and no more than the corpus has faces
-FACING_AWAY = 0.1  # the share of them that show no face
-MAX_PHOTO_YAW, MAX_PHOTO_PITCH = 20, 22  # degrees; a photo must show both cheeks to lend its texture
-_LOOKING_AHEAD = SceneMix(shut_eyes=0.1, yawn=0.25)
-_LOOKING_DOWN = replace(_LOOKING_AHEAD, shut_eyes=0.6, yawn=0)  # from above, lowered lids hide the eyes
 
 
 class _Looks(NamedTuple):
@@ -70,18 +54,21 @@ class _Camera(NamedTuple):
 
 
 class Bust:
+    """The head with hair, a neck and a torso."""
+
     def __init__(self) -> None:
-        self.head = head = load_head()
+        self.head = head = mesh.load_head()
         x, y, z = head.vertices.T
-        is_drawn = ~np.isin(head.part, (TEETH, MOUTH_INSIDE)) & (y + 0.5 * z < 100)  # the chest is painted flat
+        is_chest = y + 0.5 * z >= 100  # it is painted flat
+        is_drawn = ~np.isin(head.part, (mesh.TEETH, mesh.MOUTH_INSIDE)) & ~is_chest
         self.triangles = head.triangles[is_drawn[head.triangles].all(1)]
         self.normals = vertex_normals(head.vertices, head.triangles)
         self.is_face = ramp(y + 0.45 * z, 55, 38) * ramp(z, -35, -55)
         self.is_mid_face = ramp(np.abs(x), 55, 40) * ramp(z, -70, -80) * ramp(y, 65, 50)
 
-        self.hair_growth = with_hair(head, thickness_mm=1) - head.vertices
+        self.hair_growth = head.with_hair(thickness_mm=1) - head.vertices
         shifts = product((-20, 0, 20), range(-32, 20, 7), (0, -15))  # sideways, down and forward
-        self.hairlines = [hair_share(head.vertices - shift).astype(np.float32) for shift in shifts]
+        self.hairlines = [mesh.hair_share(head.vertices - shift).astype(np.float32) for shift in shifts]
         self.meridians = np.arctan2(x, y + 170) * 60  # lines along which hair falls from a parting
 
         # Gaussian-process weights (V, anchors), which spread the anchors' movements smoothly over the mesh.
@@ -93,7 +80,7 @@ class Bust:
     def render(
         self, face: Portrait, angles: np.ndarray, backdrop: np.ndarray, cloth: np.ndarray, rng: np.random.Generator
     ) -> Portrait:
-        """A nearly frontal `face` at new `angles` (3,). `backdrop` and `cloth` are pictures of STORED_PX."""
+        """Shows a nearly frontal `face` at new `angles` (3,). `backdrop` and `cloth` are pictures of STORED_PX."""
         vertices, landmarks, photo = self._fitted(face)
         skin = float(np.median(photo[self.head.landmark_vertices[_LOWER_FACE]]))
         hair = skin * (rng.uniform(0.02, 0.25) if rng.random() < 0.8 else rng.uniform(0.3, 1.1))
@@ -116,14 +103,14 @@ class Bust:
             self._paint_long_hair(canvas, rotation, camera, looks.hair, rng)
         self._paint_chest(canvas, body, camera, looks.skin, rng)
         shades = self._shades(photo, face.rotation, looks, rng) * self._light(points, looks, rng)
-        draw_triangles(canvas[..., None], camera.pixels(points, OVERSAMPLING), shades[:, None], self.triangles)
+        mesh.draw_triangles(canvas[..., None], camera.pixels(points, OVERSAMPLING), shades[:, None], self.triangles)
         picture = cv2.convertScaleAbs(cv2.resize(canvas, (STORED_PX, STORED_PX), interpolation=cv2.INTER_AREA))
         gaps = np.full(3, np.nan)
         return Portrait(picture, camera.pixels(landmarks)[:, :2], rotation, STORED_INTEROCULAR, gaps, face.row)
 
     def _from_neck(self, millimetres: np.ndarray, rotation: np.ndarray) -> np.ndarray:
         """Turns points (N, 3) about the neck, and gives them in interocular distances."""
-        return (millimetres - NECK_MM) @ rotation.T / self.head.interocular
+        return (millimetres - mesh.NECK_MM) @ rotation.T / self.head.interocular
 
     def _fitted(self, face: Portrait) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The mesh (V, 3) and landmarks (68, 3) bent to match the photo, and the photo's shade (V,) at each vertex."""
@@ -180,7 +167,7 @@ class Bust:
     def _paint_chest(
         self, canvas: np.ndarray, body: np.ndarray, camera: _Camera, skin: float, rng: np.random.Generator
     ) -> None:
-        """An open collar, whose outline is easily taken for a jaw's."""
+        """Paints an open collar, whose outline is easily taken for a jaw's."""
         if rng.random() < 0.25:
             return
         half_width, length, roundness = rng.uniform((45, 40, 0.4), (70, 170, 1))
@@ -191,7 +178,7 @@ class Bust:
     def _paint_long_hair(
         self, canvas: np.ndarray, rotation: np.ndarray, camera: _Camera, hair: float, rng: np.random.Generator
     ) -> None:
-        """It hangs straight down from the crown, however the head is turned."""
+        """Long hair hangs straight down from the crown, however the head is turned."""
         x, y, _ = camera.pixels(self._from_neck(_CROWN_MM[None], rotation), OVERSAMPLING)[0].tolist()
         pixels_per_mm = OVERSAMPLING * STORED_INTEROCULAR / self.head.interocular
         width, length = pixels_per_mm * rng.uniform((180, 230), (240, 440))
@@ -210,7 +197,7 @@ class RenderedHeads(NamedTuple):
 
 
 def rendered_heads(corpus: Corpus, run: TrainingRun) -> RenderedHeads:
-    """Made once for each corpus of a training run, and kept with its checkpoints."""
+    """Renders them once for each corpus of a training run, and keeps them with its checkpoints."""
     path = run.checkpoints / f"rendered-{len(corpus)}.npz"
     if not path.exists():
         heads = _render(corpus, run)
@@ -229,16 +216,15 @@ def _render(corpus: Corpus, run: TrainingRun) -> list[Portrait]:
     if not len(frontal):
         return []
     rng, bust = np.random.default_rng(run.seed), Bust()
-    ahead, down = (SceneMaker(corpus, recipe, np.ones(len(corpus)), rng) for recipe in (_LOOKING_AHEAD, _LOOKING_DOWN))
     count = min(round(HEADS * min(run.effort, 1)), len(corpus))
     rows = np.resize(rng.permutation(frontal), count)
     heads: list[Portrait] = []
     for row in run.progress.track(rows, description="rendered heads"):
         is_away = len(heads) < int(FACING_AWAY * count)
         angles = _facing_away(rng) if is_away else _facing_camera(rng)
-        maker = down if angles[1] > 30 else ahead
-        backdrop, cloth = (maker.background(STORED_PX) * rng.uniform(0.2, 1) ** 2 for _ in range(2))
-        heads.append(bust.render(maker.portrait(row), angles, backdrop, cloth, rng))
+        backdrop, cloth = (corpus.background(STORED_PX, rng) * rng.uniform(0.2, 1) ** 2 for _ in range(2))
+        shut_eyes, yawn = (0.6, 0) if angles[1] > 30 else (0.1, 0.25)  # from above, lowered lids hide the eyes
+        heads.append(bust.render(portrait(corpus, row, rng, shut_eyes, yawn, nod=0), angles, backdrop, cloth, rng))
     return heads
 
 

@@ -1,38 +1,26 @@
 """Training pictures: a labelled face, or something that is not one, set into a background and degraded."""
 
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from gpuface.core.geometry import part_centres, rotation_from_angles
 from gpuface.face.exemplars.sift import gradient_cells
-from gpuface.kernels.crop import CROP, FIRST_INTEROCULAR, placement_at, warp
+from gpuface.face.shape import Fit, part_patches, part_placements
+from gpuface.kernels.crop import CROP, FIRST_INTEROCULAR, placement_at, to_frame, warp
 from gpuface.training import props
 from gpuface.training.corpus import Corpus
-from gpuface.training.portraits import (
-    STORED_INTEROCULAR,
-    STORED_PX,
-    Portrait,
-    degrade,
-    drop_jaw,
-    infrared_lamp,
-    lower_lids,
-    nod,
-)
+from gpuface.training.portraits import STORED_INTEROCULAR, STORED_PX, Portrait, degrade, infrared_lamp, portrait
 
-_PART_WEIGHTS = part_centres(torch.eye(68)).numpy()  # (3, 68): the mean over each eye and the mouth
-_MAX_ROLL_FOR_EXPRESSIONS = 15  # degrees; they stretch the picture's columns
-_USUAL_PITCH, _BOWED_PITCH = 5, 30  # degrees
-
-
-MAX_SHIFT = 0.4  # interocular distances by which a user's box may be off
-MAX_LOG_ZOOM = 0.22
+USUAL_PITCH, BOWED_PITCH = 5, 30  # degrees
+MAX_SHIFT, MAX_LOG_ZOOM = 0.4, 0.22  # by which a user's box may be off; the shift is in interocular distances
+EYES, MOUTH = slice(0, 2), slice(2, 3)  # among the three parts
+WIDE_MOUTH = 0.35  # interocular distances
 
 
 @dataclass(frozen=True)
@@ -70,6 +58,10 @@ class Scenes(NamedTuple):
     row: Tensor  # (B,) in the corpus
 
     @property
+    def fit(self) -> Fit:
+        return Fit(self.landmarks, self.rotation, self.interocular)
+
+    @property
     def centre(self) -> Tensor:
         return (self.landmarks.amin(1) + self.landmarks.amax(1)) / 2
 
@@ -80,58 +72,28 @@ class Scenes(NamedTuple):
 
 
 class SceneMaker:
+    """Draws faces as often as their `weights` (N,) say, or else by their pose. Some give way to `rendered` heads."""
+
     def __init__(
         self,
         corpus: Corpus,
         recipe: SceneMix,
-        weights: np.ndarray,
-        rng: np.random.Generator,
+        seed: int | np.random.Generator,
         rendered: Sequence[Portrait] = (),
-        lookalikes: Sequence[np.ndarray] = (),
+        weights: np.ndarray | None = None,
     ) -> None:
-        """`weights` (N,) say how often each face is drawn. `lookalikes` are stored pictures that are no faces."""
-        self.corpus, self.recipe, self.rng = corpus, recipe, rng
-        self.rendered, self.lookalikes = rendered, lookalikes
+        self.corpus, self.recipe, self.rng, self.rendered = corpus, recipe, np.random.default_rng(seed), rendered
+        self.lookalikes: list[np.ndarray] = []  # stored pictures that are no faces
+        weights = _pose_weights(corpus) if weights is None else weights
         self.cumulative = np.cumsum(weights, dtype=np.float64) / weights.sum(dtype=np.float64)
-        self.rotations = rotation_from_angles(torch.from_numpy(corpus.angles)).numpy()
-        self.backgrounds = corpus.backgrounds or [_clouds(rng) for _ in range(200)]
 
     def draw(self, count: int) -> Scenes:
-        rows = np.searchsorted(self.cumulative, self.rng.random(count))
-        return self.of(rows.clip(max=len(self.corpus) - 1))
-
-    def of(self, rows: np.ndarray) -> Scenes:
-        scenes = [self._scene(row) for row in rows]
-        columns = [torch.from_numpy(np.stack(column)) for column in zip(*scenes, strict=True)]
+        rows = np.searchsorted(self.cumulative, self.rng.random(count)).clip(max=len(self.corpus) - 1)
+        columns = [torch.from_numpy(np.stack(column)) for column in zip(*map(self._scene, rows), strict=True)]
         return Scenes(*(column.float() if column.is_floating_point() else column for column in columns))
 
-    def portrait(self, row: int) -> Portrait:
-        """A face of the corpus, with the recipe's chance of shut eyes, a yawn and a nod."""
-        corpus, recipe, rng = self.corpus, self.recipe, self.rng
-        picture, landmarks, rotation = corpus.images[row], corpus.landmarks[row], self.rotations[row]
-        interocular, gaps = float(corpus.interocular[row]), corpus.gaps[row].copy()
-        _, pitch, roll = corpus.angles[row]
-        if corpus.fine[row] and abs(roll) < _MAX_ROLL_FOR_EXPRESSIONS:
-            if self._chance(recipe.shut_eyes):
-                picture, landmarks, share_left = lower_lids(picture, landmarks, interocular, rng)
-                gaps[:2] *= share_left
-            if self._chance(recipe.yawn) and gaps[2] >= 0:
-                picture, landmarks, added = drop_jaw(picture, landmarks, interocular, rng)
-                gaps[2] += added
-        if self._chance(recipe.nod):
-            # A head mostly goes on the way it already leans, which gives the rarest angles.
-            direction = 1 if rng.normal(pitch - 2, 8) > 0 else -1
-            degrees = direction * rng.uniform(6, 26)
-            picture, landmarks, rotation = nod(picture, landmarks, rotation, interocular, degrees)
-        return Portrait(picture, landmarks, rotation, interocular, gaps, row)
-
-    def background(self, size: int) -> np.ndarray:
-        """A square from a photo without a face."""
-        photo = self.backgrounds[self.rng.integers(len(self.backgrounds))]
-        side = max(int(min(photo.shape) * self.rng.uniform(0.2, 0.95)), 2)
-        y, x = (self.rng.integers(length - side + 1) for length in photo.shape)
-        square = np.rot90(photo[y : y + side, x : x + side], int(self.rng.integers(4)))
-        return cv2.resize(square, (size, size))
+    def _background(self) -> np.ndarray:
+        return self.corpus.background(self.recipe.size, self.rng)
 
     def _chance(self, share: float) -> bool:
         return self.rng.random() < share
@@ -140,7 +102,10 @@ class SceneMaker:
         """Makes one row of `Scenes`."""
         recipe, rng = self.recipe, self.rng
         is_rendered = bool(self.rendered) and self._chance(recipe.rendered)
-        face = self.rendered[int(rng.integers(len(self.rendered)))] if is_rendered else self.portrait(row)
+        if is_rendered:
+            face = self.rendered[int(rng.integers(len(self.rendered)))]
+        else:
+            face = portrait(self.corpus, row, rng, recipe.shut_eyes, recipe.yawn, recipe.nod)
         tilt = rng.normal(0, recipe.tilt_deg) * (2.2 if self._chance(0.15) else 1)
         is_face = not self._chance(recipe.faceless)
         if not is_face:  # it is pasted exactly as a face is, or a network learns the pasting
@@ -152,24 +117,21 @@ class SceneMaker:
         covered = self._dress(face, is_face)
         if self._chance(recipe.occluder):
             covered = np.maximum(covered, self._occlude(face))
-        picture = face.picture
-        if self._chance(recipe.infrared):
-            picture = infrared_lamp(face, rng)
-        picture = degrade(picture, face.interocular, self._chance(recipe.harsh), rng)
+        picture = infrared_lamp(face, rng) if self._chance(recipe.infrared) else face.picture
+        face = face._replace(picture=degrade(picture, face.interocular, self._chance(recipe.harsh), rng))
         if self._chance(recipe.cut):
-            beyond = props.cut_by_edge(picture, face.centre, face.interocular, rng)
-            covered = np.maximum(covered, _share_under(beyond, face))
-        return picture, face.landmarks, face.rotation, face.interocular, face.gaps, covered, is_face, face.row
+            covered = np.maximum(covered, _share_under(props.cut_by_edge(face, rng), face))
+        return face.picture, face.landmarks, face.rotation, face.interocular, face.gaps, covered, is_face, face.row
 
     def _non_face(self, face: Portrait, tilt_deg: float) -> tuple[Portrait, float]:
-        """What to paste in the place of `face`, and at which tilt."""
+        """Chooses what to paste in the place of `face`, and at which tilt."""
         rng, kind = self.rng, self.rng.random()
         if kind < 0.5 and len(self.lookalikes):
             lookalike = self.lookalikes[int(rng.integers(len(self.lookalikes)))]
             landmarks = (face.landmarks - face.centre) * STORED_INTEROCULAR / face.interocular + STORED_PX / 2
             return face._replace(picture=lookalike, landmarks=landmarks, interocular=STORED_INTEROCULAR), tilt_deg / 3
         if kind < 0.62:
-            background = cv2.resize(self.background(self.recipe.size), face.picture.shape[::-1])
+            background = cv2.resize(self._background(), face.picture.shape[::-1])
             return face._replace(picture=background), tilt_deg
         if kind < 0.82:  # on its side or upside down, so that a turned view is noticed
             is_turned = abs(face.rotation[0, 2]) > np.sin(np.radians(45))
@@ -177,7 +139,7 @@ class SceneMaker:
         return face._replace(picture=_without_face(face, rng)), tilt_deg
 
     def _pasted(self, face: Portrait, tilt_deg: float, whole: bool) -> Portrait:
-        """Tilted, scaled and set near the middle of a new picture; if `whole`, with its own backdrop."""
+        """Tilts and scales a face, and sets it near the middle of a new picture. If `whole`, it keeps its backdrop."""
         recipe, rng = self.recipe, self.rng
         interocular = np.exp(rng.uniform(*np.log(recipe.interocular)))
         zoom, stretch = interocular / face.interocular, np.exp(rng.normal(0, 0.03))
@@ -201,14 +163,14 @@ class SceneMaker:
         """Keeps the photo within its `corners` (4, 2), or the head alone, as against a dark cabin or a window."""
         rng, keep = self.rng, np.zeros_like(face.picture)
         brightness = min(rng.uniform(0.05, 1.5), 1)
-        scene = cv2.convertScaleAbs(self.background(self.recipe.size), alpha=brightness)
+        scene = cv2.convertScaleAbs(self._background(), alpha=brightness)
         if self._chance(0.5):
             crown = face.landmarks[17:27] + face.axes @ (0, -rng.uniform(0.4, 0.9), 0.2)
             outline = cv2.convexHull(np.r_[face.landmarks, crown].astype(np.int32))
             cv2.fillConvexPoly(keep, outline, 255)
             margin = face.interocular * rng.uniform(0.2, 0.8)
             if self._chance(0.4):
-                props.draw_neck(scene, face.landmarks, face.interocular, face.skin, rng)
+                props.draw_neck(scene, face, rng)
                 margin /= 4
             cv2.polylines(keep, [outline], True, 255, max(int(margin), 1))
         else:
@@ -222,48 +184,41 @@ class SceneMaker:
         Non-faces wear masks and hats too, so that a shape of cloth alone is not taken for a face.
         """
         recipe, rng, covered = self.recipe, self.rng, np.zeros(3)
-        picture, landmarks, axes = face.picture, face.landmarks, face.axes
         # On a bowed head a fringe falls over the eyes and glasses move far from them, which few photos show.
-        is_bowed = -face.rotation[1, 2] > np.sin(np.radians(_BOWED_PITCH))
+        is_bowed = -face.rotation[1, 2] > np.sin(np.radians(BOWED_PITCH))
         boost = 2.5 if is_bowed else 1
         if self._chance(recipe.fringe * boost):
-            props.draw_fringe(picture, landmarks, axes, rng)
+            props.draw_fringe(face, rng)
         if self._chance(recipe.mask):
-            mask = props.draw_face_mask(picture, landmarks, axes, self.background(recipe.size), rng)
-            covered = _share_under(mask, face)
+            covered = _share_under(props.draw_face_mask(face, self._background(), rng), face)
         elif self._chance(recipe.cigarette):
-            inner_lip = landmarks[rng.integers(60, 68)]
-            props.draw_cigarette(picture, inner_lip, face.interocular, rng)
+            props.draw_cigarette(face, rng)
         dark = self._chance(recipe.sunglasses)
         if is_face and (dark or self._chance(recipe.glasses * boost)):
-            eyes = _PART_WEIGHTS[:2] @ landmarks
-            props.draw_glasses(picture, eyes, axes, self.background(recipe.size), dark, rng)
-            covered[:2] = np.maximum(covered[:2], dark)
+            props.draw_glasses(face, self._background(), dark, rng)
+            covered[EYES] = np.maximum(covered[EYES], dark)
         if self._chance(recipe.hat):
-            mask = props.draw_hat(picture, landmarks, axes, self.background(recipe.size), rng)
-            covered = np.maximum(covered, _share_under(mask, face))
+            covered = np.maximum(covered, _share_under(props.draw_hat(face, self._background(), rng), face))
         return covered
 
     def _occlude(self, face: Portrait) -> np.ndarray:
         """Draws a hand or a phone. Returns how much (3,) of each eye and the mouth it covers."""
         rng = self.rng
-        right_eye, left_eye, mouth = _PART_WEIGHTS @ face.landmarks
+        right_eye, left_eye, mouth = props.PART_WEIGHTS @ face.landmarks
         ear = face.landmarks[rng.choice((2, 14))]
         place = (right_eye, left_eye, mouth, mouth, mouth, ear)[rng.integers(6)]
         at = place + rng.normal(0, 0.5 * face.interocular, 2)
-        texture = self.background(self.recipe.size)
-        mask = props.draw_occluder(face.picture, at, face.interocular, face.skin, texture, rng)
-        return _share_under(mask, face)
+        return _share_under(props.draw_occluder(face, at, self._background(), rng), face)
 
 
 def _share_under(mask: np.ndarray, face: Portrait) -> np.ndarray:
     """Returns how much of each eye and the mouth (3,) lies under a mask."""
     x, y = face.landmarks.round().astype(int).clip(0, len(mask) - 1).T
-    return _PART_WEIGHTS @ mask[y, x] / 255
+    return props.PART_WEIGHTS @ mask[y, x] / 255
 
 
 def _without_face(face: Portrait, rng: np.random.Generator) -> np.ndarray:
-    """Hair, ear or neck moved to where the face was: the nearest that photos come to the back of a head."""
+    """Moves hair, ear or neck to where the face was: the nearest that photos come to the back of a head."""
     features = np.zeros_like(face.picture)
     cv2.fillConvexPoly(features, cv2.convexHull(face.landmarks[17:].astype(np.int32)), 255)
     features = props.soften(cv2.dilate(features, np.ones((7, 7), np.uint8)), 5)
@@ -273,30 +228,12 @@ def _without_face(face: Portrait, rng: np.random.Generator) -> np.ndarray:
     return cv2.warpAffine(blank, np.c_[np.eye(2), shift], blank.shape[::-1], borderMode=cv2.BORDER_REFLECT)
 
 
-def _clouds(rng: np.random.Generator) -> np.ndarray:
-    """Blotches at several scales, for a corpus that has no background photos."""
-    clouds = np.full((192, 192), 128.0)
-    for cells in (3, 6, 12, 24, 48):
-        blotches = rng.normal(0, 60 / cells**0.5, (cells, cells))
-        clouds += cv2.resize(blotches, clouds.shape, interpolation=int(rng.integers(3)))
-    return clouds.clip(0, 255).astype(np.uint8)
-
-
-def pose_weights(corpus: Corpus) -> np.ndarray:
+def _pose_weights(corpus: Corpus) -> np.ndarray:
     """Draws turned and tilted heads more often than photographers do, and a person with many views less."""
     yaw, pitch, _ = corpus.angles.T
     turned = 1 + np.clip(np.abs(yaw) - 20, 0, 45) / 30
-    tilted = 1 + np.clip(np.abs(pitch - _USUAL_PITCH) - 12, 0, 20) / 8
+    tilted = 1 + np.clip(np.abs(pitch - USUAL_PITCH) - 12, 0, 20) / 8
     return turned * tilted * np.where(corpus.person < 0, 1, 0.5)
-
-
-def batches(maker: SceneMaker, size: int) -> Iterator[Scenes]:
-    """Endless batches in which each scene comes twice, some steps apart: a new crop of it is far cheaper."""
-    earlier = deque(maker.draw(size // 2) for _ in range(16))
-    while True:
-        old, new = earlier.popleft(), maker.draw(size // 2)
-        earlier.append(new)
-        yield Scenes(*(torch.cat(halves) for halves in zip(old, new, strict=True)))
 
 
 def around(*shape: int) -> Tensor:
@@ -312,3 +249,16 @@ def rough_cells(scenes: Scenes, error: float | Tensor = 1) -> tuple[Tensor, Tens
     placement = placement_at(scenes.centre + shift, zoom * scenes.interocular / FIRST_INTEROCULAR)
     crops = warp(scenes.pictures, torch.arange(count), placement, CROP, CROP)
     return gradient_cells(crops), placement
+
+
+def misplaced_patches(scenes: Scenes, parts: slice, error: float) -> Tensor:
+    """Cuts patches (B, parts, 32, 32) that are off by `error` times as much as the cascade's are."""
+    count = len(scenes.pictures)
+    exact = part_placements(scenes.fit)[:, parts].flatten(0, 1)
+    noise = error * torch.randn(len(exact), 4) * torch.empty(len(exact), 1).uniform_(0.4, 1.6)
+    shift, growth, turn = noise.split([2, 1, 1], 1)
+    nudge = placement_at(centre=1.1 * shift, step=(0.04 * growth.flatten()).exp(), tilt=0.06 * turn.flatten())
+    linear = to_frame(nudge[..., :2].mT, F.pad(exact[..., :2], (0, 1))).mT
+    centre = to_frame(nudge[:, None, :, 2], exact).mT
+    placements = torch.cat([linear, centre], 2).unflatten(0, (count, -1))
+    return part_patches(scenes.pictures, torch.arange(count), placements)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gpuface.training.corpus import Lids
-from gpuface.training.eyes.camera import PATCH_PLACES, PIXEL, SIDES, XY, Dice, inside, mean_of, per_eye, per_face, spot
+from gpuface.training.eyes.drawing import PATCH_PLACES, PIXEL, SIDES, XY, Dice, inside, mean_of, per_eye, per_face, spot
 from gpuface.training.eyes.photos import ARCH_AT_LANDMARKS, EyePhotos
 
 EYEBALL_RADIUS = 0.15  # interocular distances that an iris moves, against the eye's corners, for each radian of gaze
@@ -24,14 +24,10 @@ MIN_LABEL_TO_SHUT = 0.042  # shutting a smaller gap may change nothing that show
 # all real ones are cast down, and a sleeper's head bows too.
 LOWERED_TO_SHUT, BOWED_TO_SHUT = 0.12, 0.3
 MAYBE_DOWN, PLAINLY_DOWN = 0.15, 0.33  # radians below the camera
-
-
 # In interocular distances: how far the eyeball's pivot lies behind and above the middle of the eye's corners.
 PIVOT_DEPTH, PIVOT_RISE = 0.11, 0.033
 IRIS_RADIUS = 0.092
 CORNEA_RADIUS = 0.55 * EYEBALL_RADIUS  # from the pivot to the centre of the cornea's curve, where a lamp is mirrored
-
-
 CHEEK = spot(PATCH_PLACES.x / 0.25, (PATCH_PLACES.y - 0.16) / 0.1)
 
 

@@ -8,22 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gpuface.core.geometry import rotation_from_angles
-from gpuface.face.networks.eyes import (
-    LENS_GAIN,
-    PATCH_INSET,
-    PATCH_RISE,
-    EyeReader,
-    direction_from_angles,
-    eye_placements,
-    head_direction,
-    lens_darkness,
-    turned,
-)
+from gpuface.face.networks import eyes
+from gpuface.face.networks.eyes import LENS_GAIN, PATCH_INSET, PATCH_RISE, EyeReader, eye_placements
 from gpuface.face.shape import Fit
 from gpuface.kernels.crop import to_frame
 from gpuface.training.corpus import Corpus, Lids
-from gpuface.training.eyes.camera import PATCH_PLACES, per_eye
+from gpuface.training.eyes.drawing import PATCH_PLACES, per_eye
 from gpuface.training.optimise import decided
 
 PHOTO_HEIGHT, PHOTO_WIDTH, INTEROCULAR_PX = 56, 64, 60.0  # room for a patch that is misplaced
@@ -32,12 +22,8 @@ EYE_POINTS = [[36, 39, 37, 38, 41, 40], [45, 42, 44, 43, 46, 47]]
 ARCH_AT_LANDMARKS = 8 / 9  # lid landmarks lie a third of the way from the eye's middle to its corners
 # Labelling models leave a gap between shut lids. What their gap rules out: open, shut, and cast down.
 MIN_OPEN_LABEL, MAX_SHUT_LABEL, MAX_DOWN_LABEL = 0.033, 0.05, 0.07
-
-
 AT_ONCE = 512
 DARK_LENSES, SUNGLASSES_LOGITS = 2.3, 2.5  # from this darkness, the odds of sunglasses are raised
-
-
 UNSURE_GLASSES = 0.3
 NEAR_CAMERA = 0.14  # radians: where the search for those who look at it starts
 ROUNDS = 50
@@ -61,11 +47,6 @@ class EyePhotos(NamedTuple):
     def take(self, chosen: Tensor) -> "EyePhotos":
         return EyePhotos(*(field[chosen] for field in self))
 
-    def patches(self) -> Tensor:
-        """Returns the patches (N, 2, 32, 40) as the eye reader gets them, with nothing changed."""
-        x, y, _ = torch.broadcast_tensors(*PATCH_PLACES, per_eye(self.gap))
-        return 255 * self.sample(x, y)
-
     def sample(self, x: Tensor, y: Tensor) -> Tensor:
         """The pictures at places (N, 2, H, W), from 0 to 1."""
         across = (x - PATCH_INSET) * (2 * INTEROCULAR_PX / PHOTO_WIDTH)
@@ -78,15 +59,14 @@ class EyePhotos(NamedTuple):
 
 def cut_eyes(corpus: Corpus) -> EyePhotos:
     """Cuts out the eyes of the faces with a trusted gap. A close-up adds two more pictures, in gray and in red."""
-    rotation = rotation_from_angles(torch.from_numpy(corpus.angles))
-    fit = Fit(torch.from_numpy(corpus.landmarks), rotation, torch.from_numpy(corpus.interocular))
+    fit = Fit(*map(torch.from_numpy, (corpus.landmarks, corpus.rotations, corpus.interocular)))
     placements = eye_placements(fit, INTEROCULAR_PX).numpy()
     rows, pictures = [], []
     for row in np.flatnonzero(corpus.has_readable_eyes).tolist():
         rows.append(row)
-        pictures.append(_cut(corpus.images[row], placements[row]))
-        if close_up := corpus.close_ups.get(row):
-            placement = close_up.zoom * placements[row]
+        pictures.append(_cut(corpus.faces[row].image, placements[row]))
+        if close_up := corpus.faces[row].close_up:
+            placement = 2 * placements[row]
             placement[:, :, 2] += close_up.offset
             rows += [row, row]
             pictures += [_cut(close_up.gray, placement), _cut(close_up.red, placement)]
@@ -97,11 +77,11 @@ def cut_eyes(corpus: Corpus) -> EyePhotos:
     below_corners = (points[..., 1] - slope[..., None] * points[..., 0]) / ARCH_AT_LANDMARKS
     upper = below_corners[..., 2:4].mean(2)
     lower = below_corners[..., 4:].mean(2).maximum(upper)
-    angles = np.array([corpus.gaze.get(row, (np.nan, np.nan)) for row in range(len(corpus))], np.float32)
-    gaze = turned(direction_from_angles(torch.from_numpy(angles)), -fit.tilt())
+    angles = np.array([face.gaze for face in corpus.faces], np.float32)
+    gaze = eyes.turned(eyes.direction_from_angles(torch.from_numpy(angles)), -fit.tilt())
     gaps = torch.from_numpy(corpus.gaps[:, :2])
     gaps = gaps.where(gaps.isfinite(), gaps.flip(1))  # a turned face's far eye has no label, but lids move together
-    labels = (half_width, slope, upper, lower, gaps, head_direction(fit), gaze, _possible_lids(corpus, gaps))
+    labels = (half_width, slope, upper, lower, gaps, eyes.head_direction(fit), gaze, _possible_lids(corpus, gaps))
     chosen = torch.tensor(rows, dtype=torch.long)
     stacked = torch.from_numpy(np.array(pictures, np.uint8).reshape(-1, 2, PHOTO_HEIGHT, PHOTO_WIDTH))
     return EyePhotos(stacked, chosen, *(label[chosen] for label in labels))
@@ -110,8 +90,9 @@ def cut_eyes(corpus: Corpus) -> EyePhotos:
 def _possible_lids(corpus: Corpus, gaps: Tensor) -> Tensor:
     """Says which of the `Lids` each eye may be (N, 2, 3), by its label or its gap. A wide gap may always be open."""
     may_be = torch.stack([gaps > MIN_OPEN_LABEL, gaps < MAX_DOWN_LABEL, gaps < MAX_SHUT_LABEL], 2)
-    for row, lids in corpus.lids.items():
-        may_be[row] = torch.arange(len(Lids)) == lids
+    for row, face in enumerate(corpus.faces):
+        if face.lids is not None:
+            may_be[row] = torch.arange(len(Lids)) == face.lids
     may_be[..., Lids.OPEN] |= gaps > MAX_DOWN_LABEL
     return may_be
 
@@ -120,9 +101,9 @@ def sharpness(photos: EyePhotos) -> Tensor:
     """Ranks the photos (N,) from 0 to 1, by their fine detail against their coarse."""
     ratios = []
     for part in photos.pictures.split(1024):
-        eyes = part[..., 16:44, 7:47].float()
-        fine = eyes.diff(n=2, dim=2).square().mean((1, 2, 3))
-        ratios.append(fine / (eyes.var((2, 3)).mean(1) + 100))
+        inner = part[..., 16:44, 7:47].float()
+        fine = inner.diff(n=2, dim=2).square().mean((1, 2, 3))
+        ratios.append(fine / (inner.var((2, 3)).mean(1) + 100))
     return torch.cat(ratios).argsort().argsort() / max(len(photos.row) - 1, 1)
 
 
@@ -158,10 +139,11 @@ def judge_eyewear(photos: EyePhotos, judge: EyeReader) -> Eyewear:
     """Model-labels which photos show glasses and sunglasses."""
     glasses, hidden = [], []
     for rows in torch.arange(len(photos.row)).split(AT_ONCE):
-        patches = photos.take(rows).patches()
+        x, y, _ = torch.broadcast_tensors(*PATCH_PLACES, per_eye(photos.gap[rows]))
+        patches = 255 * photos.take(rows).sample(x, y)
         reading = judge(patches, photos.facing[rows])
         glasses.append(reading.glasses_logit)
-        is_dark = lens_darkness(patches, reading) > DARK_LENSES
+        is_dark = eyes.lens_darkness(patches, reading) > DARK_LENSES
         hidden.append((reading.hidden_logit + SUNGLASSES_LOGITS * is_dark).mean(1))
     return Eyewear(decided(torch.cat(glasses), -2.5, 1), decided(torch.cat(hidden), -3, -0.5))
 

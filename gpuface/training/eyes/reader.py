@@ -15,20 +15,10 @@ from gpuface.core.model import Model, load_model
 from gpuface.core.release import MODEL
 from gpuface.face.networks.eyes import OUTPUTS, USUAL_GAP_ERROR, USUAL_GAZE_ERROR, EyeReader, EyeReading
 from gpuface.training.corpus import Corpus, Lids
-from gpuface.training.eyes.camera import Camera
 from gpuface.training.eyes.lids import DROWSY, PLAINLY_DOWN, STRICT, Shares
 from gpuface.training.eyes.photos import apparent_gaze, cut_eyes, judge_eyewear
-from gpuface.training.eyes.scenes import GROUP, EyeRecipe, EyeSceneMaker, EyeScenes
-from gpuface.training.optimise import (
-    TrainingRun,
-    cross_entropy,
-    gap_loss,
-    initialise,
-    laplace,
-    mean_where_known,
-    optimise,
-)
-from gpuface.training.scenes import SceneMaker, SceneMix
+from gpuface.training.eyes.scenes import GROUP, Camera, EyeRecipe, EyeSceneMaker, EyeScenes
+from gpuface.training.optimise import TrainingRun, cross_entropy, gap_loss, laplace, mean_where_known, optimise
 
 STEPS, ROUND_STEPS, BATCH = 30000, 2400, 256
 USES, POOL_GROUPS = 2, 256  # how often each scene serves, and how many groups of them wait their turn
@@ -114,34 +104,20 @@ def train_eye_reader(corpus: Corpus, run: TrainingRun, portraits: bool = False) 
         run = replace(run, start=judge.tensors if corpus.has_readable_eyes.sum() < MIN_FACES_FROM_NOTHING else {})
     torch.manual_seed(run.seed)
     photos = cut_eyes(corpus)
-    backdrops = SceneMaker(corpus, SceneMix(), np.ones(len(corpus)), np.random.default_rng(run.seed))
-    textures = torch.from_numpy(np.stack([backdrops.background(TEXTURE_PX) for _ in range(TEXTURES)]))
+    rng = np.random.default_rng(run.seed)
+    textures = torch.from_numpy(np.stack([corpus.background(TEXTURE_PX, rng) for _ in range(TEXTURES)]))
     eyewear = judge_eyewear(photos, EyeReader.of(judge))
     photos = photos._replace(gaze=apparent_gaze(photos, eyewear.glasses, portraits))
-
-    stream = _batches(EyeSceneMaker(photos, eyewear, textures), run)
+    batches = _batches(EyeSceneMaker(photos, eyewear, textures), run)
 
     # One long run learns the drawn scenes' quirks. The mean of several short ones does better on real footage.
     rounds = math.ceil(run.share_of(STEPS) / ROUND_STEPS) if run.start else 1
     run = replace(run, start=_with_cast_down(run.start))
-    readers = [_train(stream, STEPS // rounds, replace(run, seed=run.seed + number)) for number in range(rounds)]
-    mean = AveragedModel(readers[0])
-    for reader in readers:
-        mean.update_parameters(reader)
+    mean = AveragedModel(EyeReader())
+    for seed in range(run.seed, run.seed + rounds):
+        own_run = replace(run, seed=seed)
+        mean.update_parameters(optimise(EyeReader(), "eye_reader", _loss, batches, STEPS // rounds, own_run, rate=5e-3))
     return cast(EyeReader, mean.module)
-
-
-def _train(stream: Iterator[EyeScenes], steps: int, run: TrainingRun) -> EyeReader:
-    reader = EyeReader()
-    initialise(reader, "eye_reader", run)
-
-    def loss() -> Tensor:
-        with torch.autocast("cpu", enabled=False):
-            scenes = next(stream)
-        return _loss(reader(scenes.patches.float(), scenes.facing), scenes)
-
-    optimise(reader, f"eye_reader-{run.seed}", loss, steps, run, rate=5e-3)
-    return reader
 
 
 def _with_cast_down(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -153,7 +129,7 @@ def _with_cast_down(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
 def _batches(maker: EyeSceneMaker, run: TrainingRun) -> Iterator[EyeScenes]:
     """Yields batches from a pool that is renewed as it goes, so that cameras mix and each scene serves a few times."""
     groups = map(maker.draw, cycle(RECIPES))
-    first_groups = islice(groups, min(run.share_of(POOL_GROUPS), POOL_GROUPS))
+    first_groups = islice(groups, run.part_of(POOL_GROUPS))
     pool = EyeScenes(*map(torch.cat, zip(*first_groups, strict=True)))
     oldest_rows = cycle(range(0, len(pool.patches), GROUP))
     while True:
@@ -166,7 +142,8 @@ def _batches(maker: EyeSceneMaker, run: TrainingRun) -> Iterator[EyeScenes]:
                 field[oldest : oldest + GROUP] = fresh
 
 
-def _loss(reading: EyeReading, scenes: EyeScenes) -> Tensor:
+def _loss(reader: EyeReader, scenes: EyeScenes) -> Tensor:
+    reading = reader(scenes.patches.float(), scenes.facing)
     gap = gap_loss(reading.gap, reading.gap_error, scenes.gap, USUAL_GAP_ERROR)
     logits = torch.stack([torch.zeros_like(reading.shut_logit), reading.down_logit, reading.shut_logit], 2)
     lids = (logits.logsumexp(2) - logits.masked_fill(~scenes.may_be, -torch.inf).logsumexp(2)).mean()

@@ -1,190 +1,23 @@
-"""Training patches for the eye reader: photographed eyes, posed anew, lit, covered and filmed.
+"""Makes training patches for the eye reader: photographed eyes, posed anew, lit, covered and filmed."""
 
-Things in front of the eyes. Each function returns the picture and how much of each eye it hid, from 0 to 1.
-"""
-
-import math
-import string
 from functools import cache, partial
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 import torch
+import torch.nn.functional as F
+from scipy.interpolate import griddata
+from scipy.ndimage import gaussian_filter, grey_closing
 from torch import Tensor
 
 from gpuface.face.networks.eyes import HEIGHT, PATCH_INTEROCULAR, WIDTH
 from gpuface.training.corpus import Lids
-from gpuface.training.eyes.camera import (
-    PATCH_PLACES,
-    SIDES,
-    XY,
-    Camera,
-    Dice,
-    heights,
-    inside,
-    lightings,
-    mean_of,
-    per_face,
-    photograph,
-    relit,
-    spot,
-)
+from gpuface.training.eyes import drawing
+from gpuface.training.eyes.drawing import PATCH_PLACES, PIXEL, SIDES, XY, Dice, Overlays, per_face, spot
 from gpuface.training.eyes.lids import LENIENT, TRUE_LABEL, Borders, Shares, choose_pose, redraw
 from gpuface.training.eyes.photos import EyePhotos, Eyewear, sharpness
-
-GLARE_OPACITY = 0.45  # a reflection about this opaque hides what lies behind it
-SLIPPED, TINTED = 0.3, 0.1  # shares of the glasses
-EDGE_MARGIN_PX = 4  # nearer to the frame's edge than this, a lid cannot be told from it
-MIN_TINT, MAX_SUNGLASSES = 0.32, 0.18  # shares of the light that a lens passes
-
-
-def glasses(picture: Tensor, places: XY, facing: XY, texture: Tensor, glare: float) -> tuple[Tensor, Tensor]:
-    """A frame, its shadow, and reflections of anything from a faint veil to, in the share `glare` of them, a window."""
-    dice = Dice(len(picture))
-    # When glasses slip or the head tips, the upper rim crosses the eye.
-    on_glasses = XY(places.x, places.y - dice.chance(SLIPPED) * dice.uniform(0.03, 0.2))
-    depth = _depth_in_lens(on_glasses, facing, enlarged=0)
-    rim_width = dice.log_uniform(0.006, 0.042)
-    from_lamp = XY(places.x + SIDES * dice.normal(0.08), places.y - dice.uniform(-0.05, 0.2))
-    shadow = inside(rim_width - _depth_in_lens(from_lamp, facing, enlarged=0).abs_(), softness=0.04)
-    picture = picture * (1 - shadow * dice.chance(0.4) * dice.uniform(0.2, 0.7))
-
-    lens = inside(depth)
-    veil = (texture + dice.uniform(0, 0.3)) * dice.log_uniform(0.04, 1) * picture.mean((1, 2, 3), keepdim=True)
-    reflection = (lens * (veil + _reflection(places, texture, dice) * dice.chance(glare))).clamp_(max=1)
-    tint = torch.where(dice.chance(TINTED), dice.uniform(MIN_TINT, 0.6), 1)
-    picture *= 1 - lens * dice.uniform(0, 0.3) * (tint == 1)
-    picture.lerp_(torch.ones(()), reflection).mul_(1 - lens * (1 - tint))
-
-    rim_shade = torch.where(dice.chance(0.7), dice.uniform(0, 0.5), dice.uniform(0.5, 1.8))
-    rim = rim_shade * picture.mean((2, 3), keepdim=True) * (0.5 + texture)
-    picture.lerp_(rim, _frame(on_glasses, facing, depth, rim_width, dice))
-    hiding = (reflection / GLARE_OPACITY - 0.3).clamp_(0, 1)
-    return picture, _share_of_eye(hiding, places)
-
-
-def sunglasses(picture: Tensor, places: XY, facing: XY, texture: Tensor) -> tuple[Tensor, Tensor]:
-    """Large lenses. Half of them are only tinted, so the reader must look for the eye and not for a dark shape."""
-    dice = Dice(len(picture))
-    depth = _depth_in_lens(places, facing, enlarged=0.08 * dice.uniform(0, 2).clamp(max=1))
-    lens = inside(depth)
-    mirrored = torch.where(dice.chance(0.25), dice.uniform(0.2, 0.8), dice.uniform(0, 0.2))
-    dark = picture.lerp(texture * mirrored + dice.uniform(0, 0.15), lens * (1 - dice.uniform(0, MAX_SUNGLASSES)))
-    is_tinted = dice.chance(0.5)
-    picture = torch.where(is_tinted, picture * (1 - lens * (1 - dice.uniform(MIN_TINT, 0.55))), dark)
-    rim = inside(dice.log_uniform(0.005, 0.035) - depth.abs_()) * dice.chance(0.8)
-    return picture.lerp_(dice.log_uniform(0.02, 0.8), rim), _share_of_eye(lens, places) * ~is_tinted
-
-
-def obstacle(picture: Tensor, places: XY, _facing: XY, texture: Tensor) -> tuple[Tensor, Tensor]:
-    """A hand, a phone, a hat's brim, a mask or the frame's edge: whatever lies beyond a bent line across the face."""
-    dice = Dice(len(picture))
-    x, y = SIDES * (places.x - 0.5), places.y  # from between the eyes
-    is_level = dice.chance(0.5)
-    up_or_down = math.pi / 2 * dice.normal(1).sign() + dice.normal(0.15)
-    angle = torch.where(is_level, up_or_down, dice.uniform(0, 2 * math.pi))
-    outward = x * angle.cos() + y * angle.sin()
-    along = y * angle.cos() - x * angle.sin()
-    start = torch.where(is_level, dice.uniform(-0.2, 0.3), dice.uniform(-0.6, 0.8))
-    depth = outward - start + dice.normal(0.15) * along * along
-    cover = inside(depth, softness=dice.log_uniform(0.02, 0.1))
-
-    # The dark slit between two fingers is easily taken for a shut eye.
-    across_fingers = torch.where(dice.chance(0.5), along, outward)
-    slits = (across_fingers * dice.uniform(18, 30) + dice.uniform(0, 7)).cos_().clamp_(min=0).square_().square_()
-    skin = picture.mean((1, 2, 3), keepdim=True) * dice.uniform(0.7, 1.6)
-    hand = skin * (1 - slits * dice.uniform(0, 0.7)) * (0.85 + 0.3 * texture)
-    thing = texture * dice.uniform(-0.3, 1.2).clamp_min(0)
-    shadow = inside(depth + 0.05, softness=0.15) * dice.uniform(0, 0.6)
-    picture = picture * (1 - shadow)
-    return picture.lerp_(hand.where(dice.chance(0.45), thing), cover), _share_of_eye(cover, places)
-
-
-class Overlays(NamedTuple):
-    """What is put on a picture after the camera: burned-in text, and the black beyond the frame's edge."""
-
-    shade: Tensor  # (K, 2, 32, 40) from 0 to 255
-    opacity: Tensor
-    hiding: Tensor  # above 1 where even part of it hides an eye
-
-    @classmethod
-    def drawn(cls, count: int, rng: np.random.Generator) -> "Overlays":
-        layers = np.array([(_text if rng.random() < 0.5 else _frame_edge)(rng) for _ in range(count)], np.float32)
-        right, left = torch.from_numpy(layers).chunk(2, 3)  # the two patches meet between the eyes
-        return cls(*torch.stack([right, left.flip(3)], 2).unbind(1))
-
-    def burn(self, patches: Tensor, places: XY) -> tuple[Tensor, Tensor]:
-        chosen = torch.randint(len(self.shade), (len(patches),))
-        burned = patches.float().lerp_(self.shade[chosen], self.opacity[chosen])
-        return burned.round_().byte(), _share_of_eye(self.hiding[chosen], places)
-
-
-def _text(rng: np.random.Generator) -> list[np.ndarray]:
-    """A line of small, thin letters across the face, mostly white with a black border."""
-    letters = np.zeros((64, 192), np.uint8)
-    line = "".join(rng.choice(list(string.ascii_letters + 5 * string.digits + 4 * " :-/."), rng.integers(10, 40)))
-    font = int(rng.choice([cv2.FONT_HERSHEY_SIMPLEX, cv2.FONT_HERSHEY_DUPLEX]))
-    cv2.putText(letters, line, (int(rng.integers(0, 70)), 36), font, rng.uniform(0.3, 0.5), 255, 1, cv2.LINE_AA)
-    outline = cv2.dilate(letters, np.ones((3, 3))) if rng.random() < 0.8 else letters
-    band = cv2.dilate(letters, np.ones((3, 7)))
-    shade = letters / np.maximum(outline, 1) * rng.uniform(150, 255)
-    if rng.random() < 0.15:
-        shade = 255 - shade
-    placement = cv2.getRotationMatrix2D((96, 32), rng.normal(0, 8), PATCH_INTEROCULAR / rng.uniform(24, 64))
-    placement[:, 2] += np.array([WIDTH - 96, HEIGHT / 2 + rng.normal(2, 7) - 32])
-    layers = (shade, outline / 255 * rng.uniform(0.8, 1), 1.5 * (band > 100))
-    blur = rng.uniform(0.3, 0.9)
-    return [cv2.GaussianBlur(cv2.warpAffine(layer, placement, (2 * WIDTH, HEIGHT)), (5, 5), blur) for layer in layers]
-
-
-def _frame_edge(rng: np.random.Generator) -> list[np.ndarray]:
-    angle = math.pi / 2 * rng.integers(4) + rng.normal(0, 0.2)
-    y, x = np.mgrid[-HEIGHT // 2 : HEIGHT // 2, -WIDTH:WIDTH]
-    outward = x * math.cos(angle) + y * math.sin(angle)
-    beyond = outward - rng.uniform(-0.3, 1) * outward.max()
-    return [np.zeros(beyond.shape), beyond.clip(0, 1), 2.5 * (beyond > -EDGE_MARGIN_PX)]
-
-
-def _frame(places: XY, facing: XY, depth: Tensor, rim_width: Tensor, dice: Dice) -> Tensor:
-    """The opacity of the rims, which may be faint all round or below, and of the bridge between them."""
-    upper, lower = (torch.where(dice.chance(faint), 0.25, 1) for faint in (0.15, 0.35))
-    rims = inside(rim_width - depth.abs()) * upper * torch.where(places.y > facing.y / 4, lower, 1)
-    from_middle = places.x - 0.5 - 0.22 * SIDES * facing.x
-    below_bridge = places.y - 0.22 * facing.y - dice.uniform(-0.13, 0.02) - dice.uniform(0, 3) * from_middle.square()
-    between_lenses = inside(-depth) * (places.x > 0.22 * SIDES * facing.x)
-    bridge = inside(rim_width + dice.uniform(0.003, 0.02) - below_bridge.abs_()) * between_lenses
-    return rims.maximum(bridge) * dice.uniform(0.5, 1.3).clamp(max=1)
-
-
-def _depth_in_lens(places: XY, facing: XY, enlarged: Tensor | float) -> Tensor:
-    """A lens stands in front of its eye, and so shifts as the head turns."""
-    dice = Dice(len(facing.x))
-    forward = dice.uniform(0.15, 0.3)
-    half_width = (dice.uniform(0.3, 0.46) + enlarged / 2) * (1 - facing.x.square()).clamp_min(0.05).sqrt()
-    half_height = dice.uniform(0.14, 0.3) + enlarged
-    centre = XY(forward * SIDES * facing.x - 0.04, forward * facing.y + dice.uniform(-0.02, 0.1))
-    droop = dice.uniform(0, 0.15) * places.x
-    across = ((places.x - centre.x) / half_width).square_()
-    down = ((places.y - centre.y + droop) / half_height).square_()
-    oval = (across + down).sqrt_()
-    square = (across * across + down * down).sqrt_().sqrt_()
-    return (1 - oval.lerp_(square, dice.uniform(0, 1.3))) * (half_width + half_height) / 2
-
-
-def _reflection(places: XY, texture: Tensor, dice: Dice) -> Tensor:
-    """The opacity of a window or a lamp, mirrored at about the same place in both lenses."""
-    centre_x = SIDES * dice.normal(0.13) + dice.normal(0.05, eyes=2)
-    centre_y = dice.normal(0.1) + dice.normal(0.02, eyes=2)
-    width, height = dice.log_uniform(0.05, 0.7), dice.log_uniform(0.04, 0.5)
-    outline = (dice.uniform(1, 5) * spot((places.x - centre_x) / width, (places.y - centre_y) / height)).clamp_(max=1)
-    strength = dice.chance(0.75, eyes=2) * dice.log_uniform(0.15, 2)
-    return outline * (texture + dice.uniform(0, 0.6)) * strength
-
-
-def _share_of_eye(cover: Tensor, places: XY) -> Tensor:
-    return mean_of(cover, spot(places.x / 0.22, (places.y + 0.015) / 0.11))
-
+from gpuface.training.head import SKIN, load_head
 
 GROUP = 64  # faces that are drawn at once and share a camera
 LIGHTINGS, OVERLAYS = 512, 2048
@@ -192,6 +25,17 @@ USUAL_SUNGLASSES = 0.09
 MAX_BOOST = 5  # of the photos with lowered lids, or a small corpus's few would be learned by heart
 MAX_COVER_SEEN, MIN_COVER_HIDDEN = 0.25, 0.6
 HEAD_POSE_ERROR = 0.05  # radians
+MAP_PX, MAP_REACH = 96, 1.5  # the height map's side, and half of it in interocular distances
+SHADOW_STEPS = 12
+SHADING_PX = 5.0  # a photo's own shading is what is left of it after a blur this wide
+
+
+class Camera(NamedTuple):
+    interoculars_px: tuple[int, int]  # from, to
+    blur: float  # the most, in patch pixels
+    sharpened: float  # share of the faces
+    exposure: tuple[float, float] = (0.2, 0.7)  # a patch's mean, as a share of white
+    harsh: bool = False  # wrongly exposed, noisy and heavily compressed
 
 
 class EyeRecipe(NamedTuple):
@@ -261,10 +105,19 @@ class EyeSceneMaker:
         picture = redraw(photos, pose, in_photo, infrared, blinking=dice.chance(recipe.blinking))
         picture = relit(picture, dice.pick(self.lightings), dice.chance(recipe.side_light), infrared)
         gets_sunglasses = torch.rand(GROUP) < recipe.sunglasses
-        cover = self._cover(picture, places, facing, gets_glasses, gets_sunglasses, recipe)
+        cover = torch.zeros(GROUP, 2)  # how much of each eye is hidden
+        for draw, has_it in (
+            (partial(drawing.glasses, glare=recipe.glare), gets_glasses),
+            (drawing.sunglasses, gets_sunglasses),
+            (drawing.obstacle, torch.rand(GROUP) < recipe.obstacle),
+        ):
+            rows = has_it.nonzero()[:, 0]
+            texture = Dice(len(rows)).pick(self.textures) / 255
+            picture[rows], own_cover = draw(picture[rows], places.take(rows), per_face(facing[rows]), texture)
+            cover[rows] = cover[rows].maximum(own_cover.flatten(1))
         patches = photograph(picture, recipe.camera)
         rows = (torch.rand(GROUP) < recipe.overlay).nonzero()[:, 0]
-        patches[rows], overlaid = self.overlays.burn(patches[rows], XY(places.x[rows], places.y[rows]))
+        patches[rows], overlaid = self.overlays.burn(patches[rows], places.take(rows))
         cover[rows] = cover[rows].maximum(overlaid.flatten(1))
 
         is_clear = cover < MAX_COVER_SEEN
@@ -290,30 +143,6 @@ class EyeSceneMaker:
         weights = (weights * boost.clamp(1 / MAX_BOOST, MAX_BOOST).where(is_lowered, 1)).double()
         return weights.cumsum(0) / weights.sum()
 
-    def _cover(
-        self,
-        picture: Tensor,
-        places: XY,
-        facing: Tensor,
-        gets_glasses: Tensor,
-        gets_sunglasses: Tensor,
-        recipe: EyeRecipe,
-    ) -> Tensor:
-        """Draws in place. Returns how much of each eye (B, 2) is hidden."""
-        cover = torch.zeros(GROUP, 2)
-        kinds = (
-            (partial(glasses, glare=recipe.glare), gets_glasses),
-            (sunglasses, gets_sunglasses),
-            (obstacle, torch.rand(GROUP) < recipe.obstacle),
-        )
-        for draw, has_it in kinds:
-            rows = has_it.nonzero()[:, 0]
-            texture = Dice(len(rows)).pick(self.textures) / 255
-            own_places = XY(places.x[rows], places.y[rows])
-            picture[rows], own_cover = draw(picture[rows], own_places, per_face(facing[rows]), texture)
-            cover[rows] = cover[rows].maximum(own_cover.flatten(1))
-        return cover
-
 
 def _how_often(photos: EyePhotos) -> Tensor:
     """Shut eyes, and eyes or heads that are turned far, are rare in photos, and what matters in a car."""
@@ -326,7 +155,7 @@ def _how_often(photos: EyePhotos) -> Tensor:
 
 
 def _misplaced(dice: Dice, in_glasses: Tensor) -> XY:
-    """Where each pixel of a patch falls when the landmarks are as wrong as fitted ones are."""
+    """Returns where each pixel of a patch falls when the landmarks are as wrong as fitted ones are."""
     error = dice.log_uniform(0.3, 1.5) * (1 + 0.4 * in_glasses.view(-1, 1, 1, 1))  # rims mislead the fit
     scale = (error * dice.normal(0.05)).exp()
     tilt = error * dice.normal(0.05, eyes=2)
@@ -346,3 +175,100 @@ def _reshaped(places: XY, facing: XY, dice: Dice) -> tuple[Tensor, XY]:
     x = places.x.lerp((places.x - shift_x) / size, around_eye)
     y = places.y.lerp((places.y - shift_y) / size, around_eye)
     return size, XY(x, y)
+
+
+@cache
+def _height_map() -> Tensor:
+    """Maps (96, 96) how far an average face stands out beyond its eyes' corners, in interocular distances."""
+    head = load_head()
+    corners = head.landmarks[36:48:3]
+    interocular = np.linalg.norm(corners[:2].mean(0) - corners[2:].mean(0))
+    points = ((head.vertices + head.blink)[head.part == SKIN] - corners.mean(0)) / interocular
+    front = points[points[:, 2] < 0.7]
+    steps = ((np.arange(MAP_PX) + 0.5) / MAP_PX * 2 - 1) * MAP_REACH
+    heights = griddata(front[:, :2], -front[:, 2], tuple(np.meshgrid(steps, steps)), fill_value=-0.7)
+    filled = grey_closing(heights, 5)  # the slit between the lids would be drawn onto open eyes
+    return torch.from_numpy(gaussian_filter(filled, 1.2)).float()
+
+
+def heights(right: Tensor | float = 0, down: Tensor | float = 0) -> Tensor:
+    """Returns the face's height under each pixel (N, 2, 32, 40), for patches moved by offsets (N, 1, 1, 1)."""
+    x, y = torch.broadcast_tensors(SIDES * (PATCH_PLACES.x - 0.5) + right, PATCH_PLACES.y + down)
+    grid = torch.stack([x, y], -1).flatten(0, 2)[None] / MAP_REACH
+    return F.grid_sample(_height_map()[None, None], grid, padding_mode="border", align_corners=False).view(x.shape)
+
+
+def lightings(count: int) -> Tensor:
+    """Returns the share of a lamp's light that each pixel gets (count, 2, 32, 40), for lamps on all sides."""
+    dice = Dice(count)
+    # A cabin's light comes mostly from a side window or from above.
+    sideways = np.pi * dice.chance(0.5) + dice.normal(0.45)
+    around = torch.where(dice.chance(0.55), sideways, -np.pi / 2 + dice.normal(1))
+    right, down = around.cos(), around.sin()
+    off_axis = dice.uniform(0.5, 1.45)  # radians from the camera
+    depth = dice.uniform(0.8, 1.7)  # some eyes lie deeper than others
+    surface = heights()
+    slope_x = depth * (heights(right=PIXEL) - heights(right=-PIXEL)) / (2 * PIXEL)
+    slope_y = depth * (heights(down=PIXEL) - heights(down=-PIXEL)) / (2 * PIXEL)
+    toward_lamp = off_axis.cos() - off_axis.sin() * (slope_x * right + slope_y * down)
+    diffuse = (toward_lamp / (1 + slope_x.square() + slope_y.square()).sqrt()).clamp_min(0)
+    lit, penumbra = torch.ones_like(diffuse), dice.uniform(0.1, 0.6)
+    for distance in torch.linspace(0.05, 0.75, SHADOW_STEPS):
+        rise = depth * (heights(distance * right, distance * down) - surface) / distance
+        lit = lit.minimum(((1 / off_axis.tan() - rise) / penumbra + 0.5).clamp(0, 1))
+    light = diffuse * lit
+    return light / light.amax((1, 2, 3), keepdim=True).clamp_min(0.05)
+
+
+def relit(picture: Tensor, lighting: Tensor, side_lit: Tensor, infrared: Tensor) -> Tensor:
+    """The faces that are `side_lit` get their `lighting`. A lamp beside the lens, as infrared has, casts no shadow."""
+    dice = Dice(len(picture))
+    rows, columns = (_resampling(side, side, torch.tensor(SHADING_PX), torch.zeros(())) for side in (HEIGHT, WIDTH))
+    old_light = rows @ picture @ columns.T + 0.03
+    old_light /= old_light.mean((1, 2, 3), keepdim=True)
+    evened = infrared * dice.uniform(0.5, 0.95)
+    picture = picture * old_light.log_().mul_(-evened).exp_()
+
+    ambient = torch.where(side_lit, dice.log_uniform(0.03, 0.5), 1)
+    light = (ambient + (1 - ambient) * lighting).sqrt_()  # gray levels go as about the root of the light
+    return picture * light * dice.normal(0.1, eyes=2).exp()
+
+
+def photograph(picture: Tensor, camera: Camera) -> Tensor:
+    """Films pictures (B, 2, 32, 40) from 0 to 1 as uint8. The batch shares one resolution and JPEG quality."""
+    dice = Dice(len(picture))
+    fewest, most = camera.interoculars_px
+    zoom = int(torch.randint(fewest, most + 1, ())) / PATCH_INTEROCULAR
+    blur = camera.blur * dice.uniform(0, 1) ** 1.5 + 0.25 / zoom
+    sharpening = dice.chance(camera.sharpened) * dice.uniform(0.2, 1.5)
+    rows = _resampling(HEIGHT, round(zoom * HEIGHT), blur * dice.log_uniform(0.8, 1.25), sharpening)
+    columns = _resampling(WIDTH, round(zoom * WIDTH), blur * dice.log_uniform(0.8, 1.5), sharpening)
+    small = rows @ picture @ columns.mT
+
+    gamma = dice.log_uniform(0.6, 1.8) if camera.harsh else dice.log_uniform(0.7, 1.35)
+    small = small.clamp_(min=1e-3).log_().mul_(gamma).exp_()
+    exposure = dice.log_uniform(*camera.exposure)
+    small *= 255 * exposure / small.mean((1, 2, 3), keepdim=True).clamp_min(0.05)
+    noise = dice.uniform(0, 5 if camera.harsh else 2) * (0.4 + exposure)
+    black_level = dice.uniform(-5, 25)
+    small += torch.randn_like(small) * noise + black_level
+    quality = torch.randint(15, 70, ()) if camera.harsh else torch.randint(45, 100, ())
+    compressed = _through_jpeg(small.clamp_(0, 255).byte(), int(quality))
+    return F.interpolate(compressed.float(), (HEIGHT, WIDTH), mode="bilinear").round_().byte()
+
+
+def _resampling(before: int, after: int, blur: Tensor, sharpening: Tensor) -> Tensor:
+    """Returns each new pixel's weights (B, 1, after, before): a Gaussian, less a share of a wider one."""
+    centres = (torch.arange(after) + 0.5) * before / after - 0.5
+    squares = (centres[:, None] - torch.arange(before)).square()
+    narrow, wide = ((-0.5 * squares / width.square()).clamp_(min=-30).softmax(-1) for width in (blur, blur + 0.7))
+    return narrow + sharpening * (narrow - wide)
+
+
+def _through_jpeg(patches: Tensor, quality: int) -> Tensor:
+    # One row of patches, moved down by a random step, so that JPEG's blocks fall anywhere on an eye.
+    top = int(torch.randint(8, ()))
+    sheet = np.pad(patches.flatten(0, 1).transpose(0, 1).flatten(1).numpy(), ((top, 0), (0, 0)), "edge")
+    _, data = cv2.imencode(".jpg", sheet, [cv2.IMWRITE_JPEG_QUALITY, quality])
+    decoded = torch.from_numpy(np.asarray(cv2.imdecode(data, cv2.IMREAD_GRAYSCALE)))[top:]
+    return decoded.unflatten(1, (-1, patches.shape[3])).transpose(0, 1).reshape(patches.shape)
