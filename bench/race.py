@@ -17,7 +17,7 @@ from bench import processes
 from bench.clips import frame_count, write_1080p, write_photos, write_trips
 from gpuface.core.devices import usable_cores
 from gpuface.core.release import ASSETS, DEMO_CLIP
-from gpuface.sheets.terminal import text_table
+from gpuface.study.outputs import text_table
 
 WRITERS = {
     "trips": partial(write_trips, count=2 * usable_cores(), seconds=480),

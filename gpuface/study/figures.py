@@ -3,7 +3,6 @@
 import io
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,6 @@ from gpuface.behaviour.states import EYES_OFF_ROAD, Event, States, directions
 from gpuface.behaviour.timeline import ROUNDING_S
 from gpuface.core.errors import GpufaceError
 from gpuface.core.event_settings import EventSettings, Zone
-from gpuface.core.files import atomic_path
 from gpuface.study.spans import Spans
 
 DPI = 110
@@ -66,11 +64,6 @@ def label_places(axes: Axes, names: Sequence[str], counts: Sequence[str]) -> Non
     else:
         labels = [label.replace("\n", ", ") for label in labels]
         axes.set_xticks(range(len(labels)), labels, rotation=45, ha="right", rotation_mode="anchor", fontsize="x-small")
-
-
-def save_figure(figure: Figure, path: Path) -> None:
-    with atomic_path(path) as temporary:
-        figure.savefig(temporary)
 
 
 def literal(text: str, max_length: int = 40) -> str:
