@@ -1,6 +1,7 @@
 """The command line. Each command imports its work only when it is called."""
 
 import gc
+import io
 import logging
 import sys
 from collections.abc import Callable
@@ -67,6 +68,8 @@ def _before_any_command(
 
 def main() -> None:
     gc.set_threshold(100_000)  # importing torch or pandas makes many objects and no garbage
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the locale cannot spell is no reason to fail
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except (GpufaceError, OSError) as error:

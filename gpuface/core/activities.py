@@ -6,13 +6,12 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
-from gpuface.core.columns import FRAME_COLUMNS, Columns
+from gpuface.core.columns import Columns
 
 SHIPPED_ACTIVITIES = ("phone_call", "phone_in_hand", "smoking", "drinking", "eating")
 MAX_ACTIVITIES = 64
 MAX_WORDINGS = 16  # of one activity
 ACTIVITY_NAME = re.compile(r"[^\W\d]\w{0,63}")  # it becomes part of column names
-TAKEN_NAMES = ("blink", "long_closure", "yawn", "head_off_road", "eyes_off_road", "image", *FRAME_COLUMNS)
 
 EMBEDDING = "embedding"  # int8 (N, D): the direction of each picture's embedding, or all zero if there is none
 EMBEDDING_ROWS = "embedding_rows"  # (K,): if EMBEDDING is only (K, D), as when it was stored, the rows that it is of
@@ -47,19 +46,15 @@ class Activity(BaseModel):
         return given
 
 
-def _plain_names(activities: dict[str, Activity]) -> dict[str, Activity]:
+def _with_wordings(activities: dict[str, Activity]) -> dict[str, Activity]:
     for name, activity in activities.items():
-        if not ACTIVITY_NAME.fullmatch(name):
-            raise ValueError(f"the name {name!r} must be at most 64 letters, digits and _, and begin with a letter")
-        if name in TAKEN_NAMES:
-            raise ValueError(f"the name {name!r} already means something else in gpuface's tables")
         if activity.wordings is None and not activity.weights and name not in SHIPPED_ACTIVITIES:
             raise ValueError(f"{name} needs wordings")
     return activities
 
 
 # The config's [activities]. They are added to the shipped ones, and replace those of the same name.
-Activities = Annotated[dict[str, Activity], Field(max_length=MAX_ACTIVITIES), AfterValidator(_plain_names)]
+Activities = Annotated[dict[str, Activity], Field(max_length=MAX_ACTIVITIES), AfterValidator(_with_wordings)]
 
 
 def probability_of(log_odds: np.ndarray) -> np.ndarray:
