@@ -49,7 +49,7 @@ class FaceFinder(nn.Module):
     def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
         """Float (B, H, W) -> face logits (B, H/8, W/8) and the head (B, H/8, W/8, 3) that each place stands for."""
         # The logarithm makes edges independent of exposure.
-        answers = self.layers((pictures / 8).add_(1).log_().mul_(4)[..., None])
+        answers = self.layers((pictures / 8).log1p_().mul_(4)[..., None])
         heads = [places(answers) + STRIDE * answers[..., 1:3], FACE_PX * answers[..., 3:].exp()]
         return answers[..., 0], torch.cat(heads, -1)
 

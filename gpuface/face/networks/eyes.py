@@ -95,7 +95,7 @@ class EyeReader(nn.Module):
 
     def _features(self, patches: Tensor) -> Tensor:
         """Describes single eyes' patches (N, 32, 40) by their features and exposure (N, FEATURES + 2)."""
-        brightness = (patches + 24).log_()  # so that an edge in shadow counts nearly as much as one in the light
+        brightness = (patches + 23).log1p_()  # so that an edge in shadow counts nearly as much as one in the light
         mean = brightness.mean((1, 2), keepdim=True)
         centred = brightness.sub_(mean)
         contrast = centred.norm(dim=(1, 2), keepdim=True) / (HEIGHT * WIDTH) ** 0.5 + 0.02
