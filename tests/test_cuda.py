@@ -69,7 +69,7 @@ def test_a_gpu_that_gives_wrong_words_is_refused_by_cuda_and_passed_over_by_auto
     monkeypatch.setattr(words, "_descend", racing)
     with pytest.raises(GpufaceError, match="cuda:7 cannot be used: on the bundled faces it DIFFERS"):
         Analyzer(device=GPU)
-    monkeypatch.setattr("gpuface.engine.selfcheck.resolve_devices", lambda name: [str(GPU)])
+    monkeypatch.setattr("gpuface.engine.pipeline.resolve_devices", lambda name: [str(GPU)])
     assert Analyzer().device.type == "cpu"
     assert "cuda:7 cannot be used" in caplog.text
 

@@ -1,6 +1,5 @@
 """What the stages hand to each other: small tables with a named array for each quantity."""
 
-# ruff: noqa: RUF009 (`per_row` is a call of `field`)
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any, Self

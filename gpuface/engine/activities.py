@@ -10,7 +10,6 @@ from gpuface.activity.model import model_folder, model_hash
 from gpuface.activity.wordings import log_odds
 from gpuface.core.activities import EMBEDDING, LOG_ODDS, embeddings_by_row, probability_of, without_embeddings
 from gpuface.core.columns import Columns
-from gpuface.core.config import Config
 from gpuface.core.event_settings import EventSettings
 from gpuface.core.types import Heads
 from gpuface.engine.link import EMBED, Link
@@ -18,20 +17,17 @@ from gpuface.engine.link import EMBED, Link
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from gpuface.face.stage import Runner
+    from gpuface.activity.pictures import PictureEmbedder
 
 MAX_PICTURES = 256  # in one request to a server
 
 
 class ActivityWatcher:
-    """Embeds pictures of the driver on the device, or in the server, where `runner` runs Stage 2."""
+    """Embeds pictures of the driver, in this process or in a GPU's server."""
 
-    def __init__(self, config: Config, runner: "Runner | Link") -> None:
-        from gpuface.engine.selfcheck import picture_runner
-
-        self._settings = config.events
-        self.model_hash = model_hash(model_folder(config.events.activity_model))
-        self._runner = picture_runner(config, runner)
+    def __init__(self, settings: EventSettings, runner: "PictureEmbedder | Link") -> None:
+        self._settings, self._runner = settings, runner
+        self.model_hash = model_hash(model_folder(settings.activity_model))
         self.width = self._runner.on_patches(EMBED, picture_records([np.zeros((SIDE, SIDE), np.uint8)])).shape[1]
 
     def in_window(self, frames: "Tensor", times: np.ndarray, heads: Heads, seats: Heads) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The route from a clip to the rows of its frame table: open it, survey it, then follow the driver window by window."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
@@ -10,23 +11,27 @@ from typing import Any
 import numpy as np
 import torch
 
+from gpuface.activity.model import model_folder
+from gpuface.activity.pictures import PictureEmbedder
 from gpuface.core import cuda
 from gpuface.core.activities import EMBEDDING
 from gpuface.core.columns import Columns
 from gpuface.core.config import Config, load_config, provenance
-from gpuface.core.errors import VideoError
-from gpuface.core.model import load_model
+from gpuface.core.devices import CPU_SERVER, is_auto, resolve_devices
+from gpuface.core.errors import GpufaceError, VideoError
+from gpuface.core.model import Model, load_model
 from gpuface.engine.activities import ActivityWatcher
 from gpuface.engine.follow import Follower, Steps
-from gpuface.engine.link import Server
+from gpuface.engine.link import Link, Server, new_secret
 from gpuface.engine.parts import MARGIN_S, WHOLE_CLIP, Part, numbered
 from gpuface.engine.rows import close_up_view, frame_columns, head_boxes, read_parts
-from gpuface.engine.selfcheck import stage_2_runner, tune_for_cpu
+from gpuface.engine.selfcheck import checked_embedder, checked_runner
 from gpuface.engine.stills import still_columns
 from gpuface.engine.survey import Survey, survey, with_driver
 from gpuface.face.stage import FaceStage, Runner
 from gpuface.head.detect import Detector
 from gpuface.head.frozen import frozen_frames
+from gpuface.kernels.eight_bit import has_eight_bit, to_eight_bit
 from gpuface.video import Segment, Video, open_video, windows
 
 CPU = torch.device("cpu")
@@ -45,8 +50,8 @@ class Engine:
         model = load_model(self.config.model_path)
         self.model_hash = model.hash
 
-        runner = stage_2_runner(model, self.config, device, activities)
-        self.watcher = ActivityWatcher(self.config, runner) if activities else None
+        runner = _stage_2_runner(model, self.config, device, activities)
+        self.watcher = ActivityWatcher(self.config.events, _picture_runner(self.config, runner)) if activities else None
         self._activity_model = {"activity_model_hash": self.watcher.model_hash} if self.watcher else {}
         self.stage = FaceStage(self.config.face, runner)
         # With a server, this process never touches a GPU.
@@ -57,8 +62,8 @@ class Engine:
 
         # Stage 1 runs where the pixels are.
         self.detector = Detector(model, self.config.head, CPU)
-        if self.detector.finder:
-            tune_for_cpu(self.detector.finder, model, self.config)
+        if self.detector.finder and self.config.eight_bit:
+            to_eight_bit(self.detector.finder, model.part("ranges"))
         self._followers = {CPU: Follower(self.config, self.detector, self.stage)}
         if self.device != CPU:
             on_gpu = Detector(model, self.config.head, self.device)
@@ -81,8 +86,6 @@ class Engine:
     @torch.inference_mode()
     def face_columns(self, images: Iterable[Any], boxes: Any = None) -> Columns:
         return still_columns(images, boxes, self.detector, self.stage, self.watcher)
-
-    # The route from a clip to its table: open, survey, then the rows of each part.
 
     @torch.inference_mode()
     def open(
@@ -162,3 +165,43 @@ class Engine:
                     boxes[step].append(np.c_[frame_in_clip, head_boxes(own.heads, survey.view)])
                 frames_done += core.stop - core.start
         return {step: np.concatenate(rows) for step, rows in boxes.items()}
+
+
+def _stage_2_runner(
+    model: Model, config: Config, place: str | torch.device | Server, activities: bool
+) -> Runner | Link:
+    """A GPU is checked first. If it fails, `auto` says why and goes on to the next, and at last to the CPU."""
+    if isinstance(place, Server):
+        return _link(place, model)
+    for name in resolve_devices(str(place)):
+        if name == CPU_SERVER:
+            return _link(Server(name, config, new_secret(), activities), model)
+        if name == "cpu":
+            break
+        try:
+            return checked_runner(model, config.face, torch.device(name))
+        except GpufaceError as error:
+            if not is_auto(str(place)):
+                raise GpufaceError(f"{name} cannot be used: {error}") from None
+            logging.getLogger("gpuface").warning("%s cannot be used: %s", name, error)
+    runner = Runner(model, config.face, CPU)
+    if config.eight_bit and to_eight_bit(runner.model, model.part("ranges")):
+        runner.arithmetic = "int8"
+    return runner
+
+
+def _link(server: Server, model: Model) -> Link:
+    link = Link(server)
+    if link.greeting.model_hash != model.hash:
+        link.close()
+        raise GpufaceError(f"the server of {server.device} has another model than {server.config.model_path} holds now")
+    return link
+
+
+def _picture_runner(config: Config, runner: Runner | Link) -> PictureEmbedder | Link:
+    """Runs the image-text model where `runner` runs Stage 2."""
+    if isinstance(runner, Link):
+        return runner
+    if runner.device.type == "cuda":
+        return checked_embedder(config, runner.device)
+    return PictureEmbedder(model_folder(config.events.activity_model), CPU, config.eight_bit and has_eight_bit())

@@ -1,7 +1,6 @@
-"""Loading the models on a device. A GPU is trusted only once it gives the CPU's results for a few bundled faces."""
+"""A GPU is trusted only once it gives the CPU's results for a few bundled faces."""
 
 import csv
-import logging
 from typing import NamedTuple
 
 import numpy as np
@@ -28,12 +27,12 @@ from gpuface.core.columns import (
 )
 from gpuface.core.config import Config, FaceSettings
 from gpuface.core.cuda import why_unusable
-from gpuface.core.devices import CPU_SERVER, first_line, is_auto, resolve_devices
+from gpuface.core.devices import first_line
 from gpuface.core.errors import GpufaceError
 from gpuface.core.model import Model
 from gpuface.core.release import ASSETS, DEMO_CLIP
 from gpuface.core.types import Heads
-from gpuface.engine.link import EMBED, Link, Server, new_secret
+from gpuface.engine.link import EMBED
 from gpuface.engine.rows import face_columns
 from gpuface.face.stage import FaceStage, Runner
 from gpuface.kernels.running import definitions_only
@@ -139,56 +138,3 @@ def _results(stage: FaceStage, sample: Sample) -> Columns:
     faces = stage.fit(sample.frames, index, sample.heads)
     parts = stage.read_parts(sample.frames, index, faces)
     return face_columns(faces, parts, lambda points: points, 1)
-
-
-def stage_2_runner(
-    model: Model, config: Config, place: str | torch.device | Server, activities: bool = False
-) -> Runner | Link:
-    """A GPU is checked first. If it fails, `auto` says why and goes on to the next, and at last to the CPU."""
-    if isinstance(place, Server):
-        return _link(place, model)
-    for name in resolve_devices(str(place)):
-        if name == CPU_SERVER:
-            return _link(Server(name, config, new_secret(), activities), model)
-        if name == "cpu":
-            break
-        try:
-            return checked_runner(model, config.face, torch.device(name))
-        except GpufaceError as error:
-            if not is_auto(str(place)):
-                raise GpufaceError(f"{name} cannot be used: {error}") from None
-            logging.getLogger("gpuface").warning("%s cannot be used: %s", name, error)
-    runner = Runner(model, config.face, torch.device("cpu"))
-    if tune_for_cpu(runner.model, model, config):
-        runner.arithmetic = "int8"
-    return runner
-
-
-def picture_runner(config: Config, runner: Runner | Link) -> PictureEmbedder | Link:
-    """Runs the image-text model where `runner` runs Stage 2."""
-    if isinstance(runner, Link):
-        return runner
-    if runner.device.type == "cuda":
-        return checked_embedder(config, runner.device)
-    return PictureEmbedder(model_folder(config.events.activity_model), runner.device, _uses_eight_bit(config))
-
-
-def tune_for_cpu(network: torch.nn.Module, model: Model, config: Config) -> bool:
-    """Turns the network to 8 bits where the config and the processor allow it, and says whether it did."""
-    from gpuface.kernels.eight_bit import to_eight_bit  # a GPU's server needs no Numba
-
-    return config.eight_bit and to_eight_bit(network, model.part("ranges"))
-
-
-def _uses_eight_bit(config: Config) -> bool:
-    from gpuface.kernels.eight_bit import has_eight_bit
-
-    return config.eight_bit and has_eight_bit()
-
-
-def _link(server: Server, model: Model) -> Link:
-    link = Link(server)
-    if link.greeting.model_hash != model.hash:
-        link.close()
-        raise GpufaceError(f"the server of {server.device} has another model than {server.config.model_path} holds now")
-    return link

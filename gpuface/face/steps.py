@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 import numpy as np
 
 from gpuface.core.columns import BOX_INTEROCULARS, LANDMARKS
-from gpuface.core.types import Array, Faces, Parts, Rows, extents
+from gpuface.core.types import Array, Faces, Parts, Rows, extents, per_row
 
 AnyRows = TypeVar("AnyRows", bound=Rows)
 
@@ -17,9 +17,9 @@ AnyRows = TypeVar("AnyRows", bound=Rows)
 class Guesses(Rows):
     """The heads from which fits start."""
 
-    centre: Array  # (N, 2)
-    size: Array  # (N,) as in Heads
-    tilt: Array  # (N,) radians clockwise; only a refit uses it
+    centre: Array = per_row(2)
+    size: Array = per_row()  # as in Heads
+    tilt: Array = per_row()  # radians clockwise; only a refit uses it
 
     @property
     def interocular(self) -> np.ndarray:
@@ -33,10 +33,10 @@ class Guesses(Rows):
 class Fitted(Rows):
     """Faces whose eyes and mouth are to be read."""
 
-    landmarks: Array  # (N, 68, 2)
-    rotation: Array  # (N, 3, 3)
-    interocular: Array  # (N,)
-    limits: Array  # (N, 2) x and y of the frame's last pixel
+    landmarks: Array = per_row(LANDMARKS, 2)
+    rotation: Array = per_row(3, 3)
+    interocular: Array = per_row()
+    limits: Array = per_row(2)  # x and y of the frame's last pixel
 
     @property
     def centre(self) -> np.ndarray:
@@ -54,9 +54,7 @@ class Step(Enum):
     @property
     def question(self) -> Guesses | Fitted:
         """An empty table that shows the question's fields and their shapes."""
-        if self is Step.READ:
-            return Fitted(np.empty((0, LANDMARKS, 2)), np.empty((0, 3, 3)), np.empty(0), np.empty((0, 2)))
-        return Guesses(np.empty((0, 2)), np.empty(0), np.empty(0))
+        return Fitted.unknown(0) if self is Step.READ else Guesses.unknown(0)
 
     @property
     def answer(self) -> Faces | Parts:

@@ -1,8 +1,7 @@
-"""Face detectors, and where they look: around a known seat, or everywhere at one size (Smith et al., Step 1.1).
+"""Detecting faces, and eliminating the spurious ones (Smith et al., Steps 1.1 and 1.2).
 
-One is OpenCV's Viola-Jones. The other is a small network, for the dark, turned and covered faces that it misses.
-
-Spurious face elimination by DBSCAN and a Mahalanobis gate (Smith et al., Step 1.2).
+One detector is OpenCV's Viola-Jones. The other is a small network, for the dark, turned and covered faces that it
+misses. Both look around a known seat, or everywhere at one size. DBSCAN and a Mahalanobis gate then keep the driver's.
 """
 
 from collections.abc import Callable, Iterator

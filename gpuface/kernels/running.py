@@ -1,6 +1,7 @@
-"""Numba twins of the loops that torch runs slowly on a CPU. The torch function of the same name is the definition.
+"""Running torch code in the way that suits its device.
 
-Running a step in batches that suit the device, and replaying its kernels as one CUDA graph.
+On a CPU, a loop that torch runs slowly goes to its Numba twin, of which the torch function is the definition. On a GPU,
+a step's kernels are replayed as one CUDA graph. On both, rows go in batches of a few sizes.
 """
 
 import logging
@@ -32,7 +33,10 @@ def definitions_only() -> Iterator[None]:
 
 
 def has_twin(definition: Function) -> Function:
-    """Send CPU tensors to the function's namesake in the `_twin` module beside it, which takes and gives arrays."""
+    """Send CPU tensors to the function's namesake in the `_twin` module beside it, which takes and gives arrays.
+
+    A twin has no gradient, so a call that needs one stays with the definition.
+    """
 
     @cache
     def twin() -> Callable[..., Any]:
