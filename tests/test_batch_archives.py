@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from videos import COUNT, FPS, INTACT, number_of, numbered
 
 import gpuface
+from gpuface import GpufaceError
 from gpuface.batch.inputs import find_clips
-from gpuface.core.errors import GpufaceError
 from gpuface.core.release import DEMO_CLIP
 from gpuface.engine.parts import plan_spans
 from gpuface.store.folder import ResultFolder
@@ -59,7 +59,7 @@ def test_segments_give_every_frame_once_on_one_clock_however_they_are_read(trip,
 def test_a_joined_trip_is_one_clip_whose_pictures_can_be_found_again(trip, out):
     write_segments(trip, "b_frames.mp4")
     assert run_inline(trip.parent, out, join=True).done == run_inline(trip, out, join=True).skipped == 1
-    (clip,) = ResultFolder(out).clips
+    (clip,) = ResultFolder(out).each()
     assert (clip.name, [path.name for path, _ in clip.video_files]) == ("trip", [f"part{n}.mp4" for n in (9, 10, 11)])
     with clip.open_video() as video:
         times, frames = zip(*video.frames(), strict=True)
@@ -72,7 +72,7 @@ def test_a_segment_that_cannot_be_read_is_missing_video(trip, out):
     videos.cut_short(trip / "part10.mp4", 2000)
     assert run_inline(trip, out, join=True).partial == 1
     assert summary(out, "reason")["trip"][0].startswith("part10.mp4: the MP4 index")
-    times = ResultFolder(out).clips[0].frames()["time_s"]
+    times = gpuface.load(out)["trip"].frames.time_s
     np.testing.assert_allclose(times * FPS, [*range(24), *range(48, 72)], atol=0.03)
 
 
@@ -166,8 +166,8 @@ def write_epochs(folder, *rows):
 
 
 def seen_times(out):
-    frames = ResultFolder(out).clip("a.mp4").frames()
-    return frames["time_s"][~frames["calibration_only"]]
+    frames = gpuface.load(out)["a.mp4"].frames
+    return frames.time_s[~frames.calibration_only]
 
 
 def test_epochs_are_analysed_with_margins_and_later_runs_add_to_them(trip, out, caplog):

@@ -1,36 +1,40 @@
 """Forward and the open gap: of a trip, of its stretches, and of a pool of clips."""
 
+import json
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from trips import EYES, Trip, findings, kinds, near, spans
+from stored_trips import gpuface, store
+from trip_results import findings, kinds, spans
+from trips import EYES, Trip, near
 
+from gpuface import Config
 from gpuface.behaviour.findings import find
-from gpuface.behaviour.fitting import clip_evidence, pool
-from gpuface.core.event_settings import EventSettings
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 
 def test_a_clip_mostly_asleep_keeps_the_open_gap():
     found = findings(Trip(60).close_eyes(3, 61).turn(4, 61, pitch=35))
-    assert found.calibration.open_gap == pytest.approx(0.1, abs=0.01)
-    assert found.calibration.forward == pytest.approx((-20, 10), abs=2)
+    assert found.trip["open_gap"] == pytest.approx(0.1, abs=0.01)
+    assert found.direction() == pytest.approx((-20, 10), abs=2)
     assert found.trip["perclos"] == pytest.approx(0.95, abs=0.01)
     assert found.trip["attend_empty_share"] == pytest.approx(55 / 60, abs=0.01)
 
 
 def test_a_clip_wholly_asleep_is_judged_against_a_narrow_eye_and_flagged():
     found = findings(Trip(10).close_eyes(-1, 11))
-    assert (found.calibration.open_gap, found.trip["perclos"], found.trip["sleeps"]) == (None, 1, 1)
+    assert (found.trip["open_gap"], found.trip["perclos"], found.trip["sleeps"]) == (None, 1, 1)
     assert found.flags == ["short_clip", "no_forward", "no_open_gap"]
 
 
 @pytest.mark.parametrize("share", [0.55, 0.8])
 def test_a_clip_mostly_turned_away_keeps_forward(share):
     trip = Trip(10).turn(1, 1 + 10 * share, yaw=66, pitch=0)
-    assert findings(trip).calibration.forward == pytest.approx((-20, 10), abs=2)
+    assert findings(trip).direction() == pytest.approx((-20, 10), abs=2)
     assert spans(trip, "head_off_road") == near((1, 1 + 10 * share))
 
 
@@ -39,14 +43,14 @@ def test_a_clip_mostly_turned_away_keeps_forward(share):
 )
 def test_an_ambiguous_forward_is_null_until_given(trip):
     found = findings(trip)
-    assert found.calibration.forward is None
+    assert found.direction() == (None, None)
     assert [found.trip[name] for name in ("road_centre_share", "looks_away", "glances", "attend_min_s")] == [None] * 4
     assert findings(trip, forward=(-20, 10)).trip["direction_seen_s"] == found.trip["video_s"]
 
 
 def test_a_long_trip_shows_where_forward_is_for_any_camera():
     trip = Trip(600, forward=(-62, 25)).turn(100, 120, yaw=0, pitch=0)
-    assert findings(trip).calibration.forward == pytest.approx((-62, 25), abs=1)
+    assert findings(trip).direction() == pytest.approx((-62, 25), abs=1)
     assert spans(trip, "head_off_road") == near((100, 120))
 
 
@@ -57,7 +61,7 @@ def test_a_knocked_camera_is_calibrated_again_and_looks_are_found_on_both_sides(
     shift = (degrees * np.cos(bearing), degrees * np.sin(bearing))
     trip.values["yaw"] += shift[0] * trip.during(at, 120)
     trip.values["pitch"] += shift[1] * trip.during(at, 120)
-    found = findings(trip)
+    found = find(trip.columns(), Config().events)
     before, after = found.stretches
     assert (before["end_s"], found.flags) == (pytest.approx(at, abs=0.2), ["recalibrated"])
     assert (after["forward_yaw"], after["forward_pitch"]) == pytest.approx(shift, abs=1.5)
@@ -91,12 +95,16 @@ def test_a_given_forward_holds_for_the_whole_trip():
     assert spans(Trip(60).set(["yaw"], 24, 60, 15), "head_off_road", forward=(-20, 10)) == near((24, 60))
 
 
-def pooled(trips):
-    return pool({name: clip_evidence(trip.columns(), EventSettings()) for name, trip in trips.items()}, EventSettings())
+def pooled(out, trips):
+    """The settings that the first clip's events are found with after pooling."""
+    first, *_ = [store(out, f"car/{name}.mp4", trip.columns()) for name, trip in trips.items()]
+    gpuface("events", out, "--pool")
+    return json.loads(first.with_name(f"{first.name}.trip.json").read_text())["settings"]
 
 
-def test_a_pool_settles_short_clips_and_names_those_of_another_camera():
-    found = pooled(
+def test_a_pool_settles_short_clips_and_names_those_of_another_camera(tmp_path, caplog):
+    given = pooled(
+        tmp_path / "out",
         {
             "long": Trip(200),
             "turned": Trip(5, forward=(25, 10)),
@@ -105,16 +113,17 @@ def test_a_pool_settles_short_clips_and_names_those_of_another_camera():
             "other angle": Trip(20, forward=(25, 10), open_gap=0.2),
             "other seat": Trip(5).set(["head_x"], 0, 5, 300),
             "knocked": Trip(60).set(["yaw"], 30, 60, 15),
-        }
+        },
     )
-    assert sorted(found.left_out) == ["knocked", "other angle", "other seat"]
-    assert found.calibration["forward"] == pytest.approx((-20, 10), abs=1)
-    assert found.calibration["forward_gaze"] == pytest.approx((-20, 10), abs=1)
-    assert found.calibration["open_gap"] == pytest.approx(0.1, abs=0.003)
+    assert sorted(re.findall(r"car/(.*)\.mp4 is left out", caplog.text)) == ["knocked", "other angle", "other seat"]
+    assert given["forward"] == pytest.approx((-20, 10), abs=1)
+    assert given["forward_gaze"] == pytest.approx((-20, 10), abs=1)
+    assert given["open_gap"] == pytest.approx(0.1, abs=0.003)
 
 
-def test_a_pool_with_nothing_in_it_calibrates_nothing():
-    assert set(pooled({"empty": Trip(0)}).calibration.values()) == {None}
+def test_a_pool_with_nothing_in_it_calibrates_nothing(tmp_path):
+    given = pooled(tmp_path / "out", {"empty": Trip(1).lose_head(0, 1), "also empty": Trip(2).lose_head(0, 2)})
+    assert [given[name] for name in ("forward", "forward_gaze", "open_gap")] == [None] * 3
 
 
 @pytest.mark.parametrize("with_the_head", [False, True])
@@ -130,7 +139,7 @@ def test_a_driver_who_mostly_looks_down_still_has_the_road_as_forward(with_the_h
 @pytest.mark.parametrize("reader", [False, True])
 def test_a_sleepers_half_read_gap_does_not_become_the_open_one(reader):
     found = findings(Trip(100, open_gap=0.13, noise=0.5, reader=reader).close_eyes(4, 101, to=0.042))
-    assert found.calibration.open_gap == pytest.approx(0.13, abs=0.005)
+    assert found.trip["open_gap"] == pytest.approx(0.13, abs=0.005)
     assert found.trip["perclos"] > 0.9
 
 
@@ -145,7 +154,7 @@ def only_epochs(trip, epochs, every_s=60, burst_s=2):
     in_epoch = np.any([trip.during(*epoch) for epoch in epochs], axis=0)
     trip.kept = in_epoch | (trip.times % every_s < burst_s)
     columns = trip.columns() | {"calibration_only": ~in_epoch[trip.kept]}
-    return find(columns, EventSettings(), video={"spans": epochs})
+    return findings(columns, video={"spans": epochs})
 
 
 EPOCHS = [(start, start + 36) for start in range(10, 1800, 120)]
@@ -163,7 +172,7 @@ def test_epochs_that_are_all_of_distraction_do_not_make_it_the_road():
     for start in np.concatenate([np.arange(*epoch, 6) for epoch in EPOCHS]):
         trip.glance(start, start + 5, yaw=25)
     found = only_epochs(trip, EPOCHS, every_s=120)
-    assert found.calibration.forward_gaze == pytest.approx((-20, 10), abs=1)
+    assert found.direction("forward_gaze") == pytest.approx((-20, 10), abs=1)
     assert found.trip["eyes_off_road_share"] == pytest.approx(5 / 6, abs=0.02)
 
 

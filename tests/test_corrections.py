@@ -1,6 +1,7 @@
 """`gpuface events --corrections`: merging files into a result folder."""
 
 import io
+import json
 import os
 import re
 import shutil
@@ -13,10 +14,9 @@ import pytest
 from stored_trips import MARKUP, gpuface, store
 from trips import Trip
 
+from gpuface import GpufaceError
 from gpuface.behaviour.verdicts import Correction
-from gpuface.core.errors import GpufaceError
 from gpuface.store.corrections import write_corrections
-from gpuface.store.folder import ResultFolder
 
 VERSION_1 = "clip,action,kind,start_s,end_s,new_kind,direction\n"
 SIGNED = "clip,action,kind,start_s,end_s,reviewer,given_at\n"
@@ -41,6 +41,10 @@ def kinds(base):
 
 def summary(base):
     return pd.read_csv(base.parents[1] / "summary.csv").iloc[0]
+
+
+def content_id(base):
+    return json.loads(Path(f"{base}.status.json").read_text())["content_id"]
 
 
 def correct(base, *texts, status=0, saved_s=None):
@@ -119,7 +123,7 @@ def test_rows_that_match_nothing_are_said_and_not_counted(base, caplog):
 
 
 def test_rows_follow_the_video_and_not_its_name(base, caplog):
-    video = ResultFolder(base.parents[1]).clip("trip").content_id
+    video = content_id(base)
     rows = f"renamed.mp4,reject,yawn,11,14,{video}\ncar/trip.mp4,reject,blink,2,2.2,1-0\n"
     assert "merged: 1, left out: 1" in correct(base, "clip,action,kind,start_s,end_s,video\n" + rows, status=1)
     assert kinds(base) == ["blink", "long_closure"]
@@ -153,7 +157,7 @@ def test_a_stored_file_of_version_1_applies_and_takes_more_rows(base):
 
 def page_file(base, reviewer="01"):
     """As the page saves it: in one second the yawn is rejected, accepted and rejected, and a verdict is undone."""
-    video = ResultFolder(base.parents[1]).clip("trip").content_id
+    video = content_id(base)
     yawn = Correction("car/trip.mp4", "reject", "yawn", 11, 14, reviewer=reviewer, video=video)
     closure = replace(yawn, kind="long_closure", start_s=5, end_s=6.533)
     rows = [yawn, replace(yawn, action="accept"), yawn, closure]

@@ -4,15 +4,17 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from trips import EYES, Trip, eventful_trip, findings, kinds, near, spans
+from trip_results import findings, kinds, spans
+from trips import EYES, Trip, eventful_trip, near
 
+from gpuface import Config
 from gpuface.behaviour.findings import find
-from gpuface.behaviour.signals import SIGNALS
-from gpuface.behaviour.states import KINDS, SEEN_FIELD
 from gpuface.behaviour.timeline import Timeline, best_path
-from gpuface.core.event_settings import EventSettings
 
 pytestmark = pytest.mark.filterwarnings("error")
+
+KINDS = ("blink", "long_closure", "yawn", "head_off_road", "eyes_off_road")
+FORMAT_1 = ("frame", "time_s", "head_source", "yaw", "pitch", "pose", *EYES, "mouth_gap")
 
 
 @given(seed=st.integers(0, 10_000), steps=st.integers(1, 10), free_ends=st.booleans())
@@ -26,8 +28,7 @@ def test_the_best_path_beats_every_other(seed, steps, free_ends):
 
 @given(fps=st.sampled_from([10, 12.5, 15, 24, 29.97, 60, 120]), seed=st.integers(0, 10_000), reader=st.booleans())
 def test_any_frame_rate_gives_the_same_events_and_measures(fps, seed, reader):
-    trip = eventful_trip(fps, seed, reader=reader)
-    found = findings(trip)
+    found = find(eventful_trip(fps, seed, reader=reader).columns(), Config().events)
     assert sorted(event.kind for event in found.events) == sorted(KINDS)
     times = {event.kind: (event.start_s, event.end_s) for event in found.events}
     assert [times[kind] for kind in KINDS] == near((2, 2.2), (5, 6.5), (11, 14), (16, 18.5), (15.9, 18.4))
@@ -38,7 +39,7 @@ def test_any_frame_rate_gives_the_same_events_and_measures(fps, seed, reader):
 
 def test_a_table_of_format_1_gives_all_kinds_of_event():
     columns = eventful_trip().columns()
-    found = find({name: columns[name] for name in SIGNALS}, EventSettings())
+    found = findings({name: values for name, values in columns.items() if name.removesuffix("_confidence") in FORMAT_1})
     assert sorted(event.kind for event in found.events) == sorted(KINDS)
     assert (found.trip["head_only_share"], found.trip["gaze_centre_share"]) == (1, None)
 
@@ -54,7 +55,7 @@ def test_a_frame_rate_that_drops_is_not_missing_video():
 def test_ten_quiet_minutes_with_one_noisy_eye_invent_nothing(open_gap):
     found = findings(Trip(600, 30, open_gap=open_gap).set(EYES[:1], 0, 600).talk(0, 600))
     assert (found.events, found.flags) == ([], [])
-    assert found.calibration.open_gap == pytest.approx(open_gap, abs=0.003)
+    assert found.trip["open_gap"] == pytest.approx(open_gap, abs=0.003)
 
 
 @pytest.mark.parametrize("open_gap", [0.06, 0.14])
@@ -140,7 +141,7 @@ def test_sleep_with_the_mouth_open_is_sleep():
 
 def test_the_probability_of_shut_eyes_is_high_in_blinks_and_closures_and_null_where_unseen():
     trip = eventful_trip(reader=True).set(EYES, 18.6, 20)
-    probability = findings(trip).states.shut_probability
+    probability = findings(trip).states.shut_probability.to_numpy()
     assert probability[trip.during(2.05, 2.15) | trip.during(5.2, 6.3)].min() > 0.7
     assert probability[trip.during(7, 10)].max() < 0.1
     assert np.isnan(probability[trip.during(18.6, 20)]).all()
@@ -276,11 +277,12 @@ def test_loud_talk_a_shout_a_laugh_and_a_hand_are_no_yawns(trip):
 
 def test_no_event_bridges_missing_video():
     trip = Trip(60).close_eyes(5, 9).cut(6.5, 7.5).turn(15, 19, yaw=30).cut(16.5, 17.5).open_mouth(25, 31).cut(27, 29)
-    assert spans(trip, "long_closure") == near((5, 6.5), (7.5, 9))
-    assert spans(trip, "head_off_road") == near((15, 16.5), (17.5, 19))
-    assert spans(trip, "eyes_off_road") == near((15, 16.5), (17.5, 19))
-    assert spans(trip, "yawn") == near((25, 27), (29, 31))
-    assert findings(trip).trip["video_s"] == pytest.approx(56, abs=0.01)
+    found = findings(trip)
+    assert found.spans("long_closure") == near((5, 6.5), (7.5, 9))
+    assert found.spans("head_off_road") == near((15, 16.5), (17.5, 19))
+    assert found.spans("eyes_off_road") == near((15, 16.5), (17.5, 19))
+    assert found.spans("yawn") == near((25, 27), (29, 31))
+    assert found.trip["video_s"] == pytest.approx(56, abs=0.01)
 
 
 @settings(max_examples=150)
@@ -293,7 +295,7 @@ def test_events_are_well_formed_whatever_the_signals(seed, frames, hidden, hold)
         values = np.where(random.random(frames) < hidden**3, np.nan, random.uniform(low, high, frames))
         columns[name] = values.repeat(random.integers(1, hold + 1))[:frames].astype(np.float32)
     zones = {"mirror": {"yaw": (10, 60), "pitch": (-20, 20)}}
-    found = find(columns, EventSettings(forward=(0, 0) if seed % 2 else None, zones=zones))
+    found = find(columns, Config(events={"forward": (0, 0) if seed % 2 else None, "zones": zones}).events)
 
     for family in (("blink", "long_closure", "yawn"), ("head_off_road",), ("eyes_off_road", "long_closure")):
         frames_held = [i for e in found.events if e.kind in family for i in range(e.start_frame, e.end_frame + 1)]
@@ -304,7 +306,7 @@ def test_events_are_well_formed_whatever_the_signals(seed, frames, hidden, hold)
         assert 0 <= event.confidence <= 1
         assert event.start_s < event.end_s
         assert getattr(found.states, event.kind)[event.frames].all()
-        assert getattr(found.states, SEEN_FIELD[event.kind])[event.frames].any()
+        assert found.states.seen(event.kind)[event.frames].any()
     for name, value in found.trip.items():
         if name.endswith("_share") or name.startswith("perclos"):
             assert value is None or 0 <= value <= 1

@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-from pydantic import ValidationError
-from trips import Trip, findings, kinds, near, spans
+from trip_results import findings, kinds, spans
+from trips import GAZE, Trip, near
 
-from gpuface.core.columns import GAZE
-from gpuface.core.event_settings import EventSettings
+from gpuface import Config, GpufaceError
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -78,8 +77,8 @@ def test_a_glance_told_by_the_head_takes_the_heads_zone():
     [{"other": ZONES["left_mirror"]}, {"=1+1": ZONES["left_mirror"]}, {"lap": {"yaw": (5, 5), "pitch": (0, 9)}}],
 )
 def test_a_zone_with_a_bad_name_or_no_area_is_refused(zones):
-    with pytest.raises(ValidationError):
-        EventSettings(zones=zones)
+    with pytest.raises(GpufaceError):
+        Config(events={"zones": zones})
 
 
 @pytest.mark.parametrize(

@@ -1,23 +1,28 @@
 """Measures of trips, minutes and any spans."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from trips import EYES, Trip, eventful_trip, findings
+from known_findings import without_figures
+from stored_trips import gpuface, store
+from trip_results import findings, with_none
+from trips import EYES, Trip, eventful_trip
 
+from gpuface import Config, GpufaceError
 from gpuface.behaviour.findings import find
-from gpuface.behaviour.measures import glances_cut, measure_rows, measures_of, merge_totals, span_totals, stack_totals
-from gpuface.core.event_settings import EventSettings, check_activity_name
+from gpuface.behaviour.measures import measure_rows, measures_of, merge_totals, span_totals, stack_totals
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-SETTINGS = EventSettings(zones={"passenger": {"yaw": (30, 90), "pitch": (-20, 20)}})
-EVENTFUL = findings(eventful_trip().cut(8, 9).glance(3, 4, pitch=25), zones=SETTINGS.zones)
+SETTINGS = Config(events={"zones": {"passenger": {"yaw": (30, 90), "pitch": (-20, 20)}}}).events
+EVENTFUL_COLUMNS = eventful_trip().cut(8, 9).glance(3, 4, pitch=25).columns()
+EVENTFUL = find(EVENTFUL_COLUMNS, SETTINGS)
 
 
-def totals(start_s, end_s, found=EVENTFUL, settings=SETTINGS, **options):
-    return span_totals(found.states, found.events, np.array(start_s), np.array(end_s), settings, **options)
+def totals(start_s, end_s, found=EVENTFUL, **options):
+    return span_totals(found.states, found.events, np.array(start_s), np.array(end_s), SETTINGS, **options)
 
 
 def rows(some_totals):
@@ -34,22 +39,19 @@ def test_spans_that_cover_a_trip_add_up_to_it_in_any_order(cuts, random):
 
 def test_a_span_uses_only_what_lies_inside_it():
     found = findings(Trip(noise=0).glance(5, 8, yaw=30))
-    starts, ends = [2, 6.01, 5.5, 100], [6.01, 12, 7.75, 110]
-    measured = rows(totals(starts, ends, found, EventSettings()))
-    assert [row["eyes_off_road_s"] for row in measured] == [1.01, 1.99, 2.25, None]
-    assert [(row["glances"], row["glance_longest_s"]) for row in measured] == [
-        (1, 1.01),
-        (1, 1.99),
-        (1, 2.25),
-        (None,) * 2,
-    ]
-    assert [(row["long_glances"], row["long_distractions"]) for row in measured[:3]] == [(0, 0), (0, 0), (1, 0)]
-    assert glances_cut(found.events, np.array(starts), np.array(ends)).tolist() == [1, 1, 1, 0]
+    measured = with_none(found.clip.measures([2, 6.01, 5.5, 100], [6.01, 12, 7.75, 110])).to_dict("list")
+    assert measured["eyes_off_road_s"] == measured["glance_longest_s"] == [1.01, 1.99, 2.25, None]
+    assert measured["glances"] == measured["glances_cut"] == [1, 1, 1, None]
+    assert (measured["long_glances"][:3], measured["long_distractions"][:3]) == ([0, 0, 1], [0, 0, 0])
 
 
-def test_a_zone_that_one_clip_lacks_is_empty_for_its_group():
-    unzoned = totals([0], [20], findings(eventful_trip()), EventSettings())
-    [both] = rows(merge_totals(stack_totals([unzoned, totals([0], [20])]), np.zeros(2, int), 1))
+def test_a_zone_that_one_clip_lacks_is_empty_for_its_group(tmp_path, monkeypatch):
+    without_figures(monkeypatch)
+    store(tmp_path / "out", "unzoned.mp4", eventful_trip().columns())
+    store(tmp_path / "out", "zoned.mp4", EVENTFUL_COLUMNS, settings=SETTINGS)
+    (tmp_path / "epochs.csv").write_text("clip,start_s,end_s,group\nunzoned,0,20,all\nzoned,0,20,all\n")
+    gpuface("epochs", tmp_path / "out", tmp_path / "epochs.csv", "-o", tmp_path / "measured.csv", "--by", "group")
+    [both] = with_none(pd.read_csv(tmp_path / "measured.groups.csv")).to_dict("records")
     assert (both["video_s"], both["glances"], both["glances_passenger"]) == (39, 3, None)
 
 
@@ -81,7 +83,7 @@ def test_sunglasses_give_null_and_not_zero():
     found = findings(Trip(40).set(EYES, 0, 40))
     assert [found.trip[name] for name in ("perclos", "blinks", "blinks_per_min", "long_closures")] == [None] * 4
     assert (found.trip["eyes_seen_s"], found.trip["yawns"], found.trip["glances"]) == (0, 0, 0)
-    assert found.summary["flags"] == "no_open_gap; eyes_seldom_seen; glances_by_head"
+    assert found.trip["flags"] == "no_open_gap; eyes_seldom_seen; glances_by_head"
 
 
 def test_microsleep_is_from_one_second_and_sleep_from_three():
@@ -96,14 +98,14 @@ def test_p80_counts_only_a_gap_of_a_fifth_or_less():
 
 def test_a_tiny_face_gives_no_measures_unless_the_user_named_it():
     columns = eventful_trip().set(["interocular_px"], 0, 20, 12).columns()
-    unnamed, named = (find(columns, SETTINGS, video={"view": {"region_named": is_named}}) for is_named in (False, True))
+    unnamed, named = (findings(columns, video={"view": {"region_named": is_named}}) for is_named in (False, True))
     assert (unnamed.events, unnamed.trip["perclos"], unnamed.trip["eyes_off_road_s"]) == ([], None, None)
-    assert (named.trip["yawns"], named.summary["interocular_px"]) == (1, 12)
+    assert (named.trip["yawns"], named.trip["interocular_px"]) == (1, 12)
     assert "small_face" in unnamed.flags and "small_face" in named.flags
 
 
 def test_a_guessed_frame_rate_leaves_only_shares():
-    found = find(eventful_trip().columns(), SETTINGS, video={"guessed_rate": True, "view": {"second_person": True}})
+    found = findings(eventful_trip(), video={"guessed_rate": True, "view": {"second_person": True}})
     given = {name for name, value in found.trip.items() if value is not None}
     assert {"perclos", "away_share"} <= given and not given & {"video_s", "blinks", "glance_mean_s", "attend_min_s"}
     assert found.flags == ["short_clip", "second_person", "guessed_rate"]
@@ -121,8 +123,9 @@ def test_an_activity_is_measured_where_it_was_looked_for_and_empty_elsewhere():
 
 
 def test_no_activity_can_take_the_name_of_a_state_or_a_measure():
-    own = {*EVENTFUL.states.to_columns(), *findings(eventful_trip()).summary}
+    found = findings(eventful_trip())
+    own = {*found.states, *found.trip}
     stems = {name.removesuffix(end) for name in own for end in ("_s", "_share", "_seen") if name.endswith(end)}
-    for name in stems | {*EVENTFUL.states.to_columns()}:
-        with pytest.raises(ValueError, match="own columns"):
-            check_activity_name(name)
+    for name in stems | {*found.states}:
+        with pytest.raises(GpufaceError, match="own columns"):
+            Config(events={"activities": {name: ["doing so"]}})

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from gpuface.behaviour.findings import find
 from gpuface.core.columns import (
     DOWN_LOG_ODDS,
     FRAME_COLUMNS,
@@ -16,7 +15,6 @@ from gpuface.core.columns import (
     RAW_GAPS,
     SHUT_LOG_ODDS,
 )
-from gpuface.core.event_settings import EventSettings
 
 EYES = GAPS[:2]
 
@@ -129,18 +127,6 @@ class Trip:
 def eventful_trip(fps=15, seed=0, noise=1.0, reader=False):
     trip = Trip(20, fps, seed=seed, noise=noise, reader=reader).close_eyes(2, 2.2).close_eyes(5, 6.5).talk(7, 10)
     return trip.open_mouth(11, 14).turn(16, 18.5, yaw=35)
-
-
-def findings(trip, **settings):
-    return find(trip.columns(), EventSettings(**settings))
-
-
-def kinds(trip, **settings):
-    return [event.kind for event in findings(trip, **settings).events]
-
-
-def spans(trip, kind, **settings):
-    return [(event.start_s, event.end_s) for event in findings(trip, **settings).events if event.kind == kind]
 
 
 def near(*expected, within=0.25):
