@@ -275,7 +275,7 @@ def write_rows(path: Path, rows: Iterable[Sequence[Any]]) -> None:
         csv.writer(file).writerows([_cell(value) for value in row] for row in rows)
 
 
-def _cell(value: Any) -> Any:
-    if isinstance(value, str | Path):
-        return protect_text(str(value))
-    return "" if value is None or value != value else str(value)
+def _cell(value: Any) -> str:
+    if value is None or value != value:
+        return ""
+    return protect_text(str(value)) if isinstance(value, (str, Path)) else str(value)

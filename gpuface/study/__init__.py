@@ -1,1 +1,1 @@
-"""A whole study from a result folder: `gpuface.load`, and the measures of epochs."""
+"""A whole study from a result folder: `gpuface.load`, epochs, exports, and a lab's coding."""

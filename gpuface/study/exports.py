@@ -36,7 +36,7 @@ LANDMARKS = LANDMARK_X + LANDMARK_Y
 # The columns around the landmarks, with OpenFace's own precision. Gaze is last, as scripts may count the others.
 FIRST_COLUMNS = ("frame", "face_id", "timestamp", "confidence", "success", "pose_Rx", "pose_Ry", "pose_Rz")
 LAST_COLUMNS = ("gaze_angle_x", "gaze_angle_y")
-OPENFACE_LINE = "%d,0,%.3f,%.2f,%d,%.3f,%.3f,%.3f,%s,%.3f,%.3f\n"
+OPENFACE_LINE = "%d,0,%.3f,%.2f,%d,%.3f,%.3f,%.3f,%s,%.3f,%.3f\n"  # the %s is all the landmarks
 
 log = logging.getLogger(__name__)
 

@@ -229,9 +229,13 @@ class Results:
     @cached_property
     def events(self) -> pd.DataFrame:
         """The events of all clips."""
-        found = [(clip.name, event) for clip in self._folder.each() for event in clip.events()]
-        table = _events_table([event for _, event in found])
-        table.insert(0, "clip", pd.Series([name for name, _ in found], dtype=str))
+        names, events = [], []
+        for clip in self._folder.each():
+            own = clip.events()
+            names += [clip.name] * len(own)
+            events += own
+        table = _events_table(events)
+        table.insert(0, "clip", pd.Series(names, dtype=str))
         return table
 
     def clip(self, name: str) -> Clip:
