@@ -18,7 +18,6 @@ import pyarrow.parquet as pq
 
 from gpuface.pose_features.labels import BOX
 from gpuface.pose_features.model import POINT_COLUMNS, POINTS
-from gpuface.pose_features.study import CSV_HEADER
 from gpuface.rendering import sequences
 from gpuface.sheets.sheet import Sheet, read_sheet, write_sheet
 from gpuface.study.outputs import text_table
@@ -55,7 +54,7 @@ def compare(labels: Path, output: Path, *options: str) -> Sheet:
     start = time.perf_counter()
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     print(f"Wall time of compare, {output.name}: {time.perf_counter() - start:.1f} s", flush=True)
-    return read_sheet(output / "comparison.csv", CSV_HEADER)
+    return read_sheet(output / "comparison.csv", ["feature", TEST, LEFT_OUT])
 
 
 def errors(comparison: Sheet, column: str) -> dict[str, str]:

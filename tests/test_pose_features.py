@@ -10,9 +10,10 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from gpuface.pose_features import features as f
 from gpuface.pose_features.features import cut_patch, delayed_angles, describe, is_gray, skin_box
+from gpuface.pose_features.inputs import clip_pictures
 from gpuface.pose_features.model import FEATURES, Feature, parse_features
 from gpuface.pose_features.perceptron import predict, train_perceptrons
-from gpuface.pose_features.study import align, cross_validate, held_out
+from gpuface.pose_features.study import cross_validate, find_offsets, held_out
 
 FACE = torch.tensor([[-20.0, 0], [-8, 0], [8, 0], [20, 0], [0, 16], [0, 20]])
 PICTURED = [Feature(name) for name in FEATURES[1:]]
@@ -51,8 +52,10 @@ def test_the_landmark_angles_do_not_jump_whichever_way_up_the_camera_is(turn):
 
 
 def test_the_delay_line_never_looks_ahead_or_beyond_its_length():
-    frames = torch.tensor([5, 6, 7, 9, 40])
-    assert f.delay_line(frames[:, None], frames, 3).tolist() == [
+    frames = np.array([5, 6, 7, 9, 40])
+    rolled = torch.view_as_complex(FACE) * torch.polar(torch.ones(5), torch.tensor(frames).float().deg2rad())[:, None]
+    rolls = delayed_angles(torch.view_as_real(rolled).numpy(), frames, 3, CPU)[:, ::8]
+    assert rolls.round().tolist() == [
         [5, 5, 5],
         [6, 5, 5],
         [7, 6, 5],
@@ -102,7 +105,7 @@ def test_a_folder_of_frames_gives_the_pictures_of_its_rows(tmp_path, colour):
     for number in (8, 9, 11, 12):
         cv2.imwrite(str(tmp_path / f"{number}.png"), np.full((20, 20, 3), (0, 10 * number, 0), np.uint8))
     (tmp_path / "11.png").write_text("torn")
-    levels = [picture.max() for picture in f.clip_pictures(tmp_path, colour, fps=15)]
+    levels = [picture.max() for picture in clip_pictures(tmp_path, colour, fps=15)]
     assert levels == pytest.approx(np.array([80, 90, 120]) * (1 if colour else 0.587), abs=1)
 
 
@@ -148,26 +151,26 @@ def test_leaving_groups_out_exposes_what_random_folds_hide():
     groups = np.arange(6).repeat(30)
     inputs, labels = noise(6, 8)[groups] + 0.01 * noise(180, 8), (20 * noise(6, 1, seed=1))[groups].numpy()
     scores = cross_validate(inputs, labels, groups, 10, 100, 0)
-    assert scores.left_out_error > 3 * scores.test_error and scores.rule_met == 10
-    assert scores.test_accuracy == pytest.approx(100 - 100 * scores.test_error / np.ptp(labels))
-    assert np.isnan(cross_validate(inputs, labels, groups * 0, 3, 5, 0).left_out_error)
+    assert scores.left_out_error_deg > 3 * scores.test_error_deg and scores.folds_meeting_rule == 10
+    assert scores.test_accuracy_percent == pytest.approx(100 - 100 * scores.test_error_deg / np.ptp(labels))
+    assert np.isnan(cross_validate(inputs, labels, groups * 0, 3, 5, 0).left_out_error_deg)
 
 
 def test_alignment_gives_the_papers_correction_for_jal8():
     similarity, labels = noise(400, 8).numpy(), 10 * noise(400, 3, seed=1).numpy()
     similarity[200 + 103] = similarity[2] + 0.01
     labels[2], labels[200 + 103] = (-0.593, -1.384, -1.011), (12.041, 3.098, 1.384)
-    aligned, (match,) = align(labels, similarity, np.array(["jal3", "jal8"]).repeat(200))
+    (match,) = find_offsets(labels, similarity, np.array(["jal3", "jal8"]).repeat(200), 1)
     assert (match.reference_row, match.row) == (2, 303)
     assert match.offset == pytest.approx([-12.634, -4.482, -2.395], abs=1e-5)
-    assert np.array_equal(aligned[:200], labels[:200]) and np.allclose(aligned[200:], labels[200:] + match.offset)
 
 
 @given(st.integers(0, 1000), st.sampled_from([1, 15]))
 def test_alignment_finds_planted_offsets(seed, pairs):
     random = np.random.default_rng(seed)
     truth, offsets = random.uniform(-15, 15, (900, 3)), random.uniform(-20, 20, (3, 3)).repeat(300, 0)
-    aligned, _ = align(truth + offsets, truth @ np.eye(3, 8), np.arange(3).repeat(300), pairs)
+    matches = find_offsets(truth + offsets, truth @ np.eye(3, 8), np.arange(3).repeat(300), pairs)
+    aligned = truth + offsets + np.repeat([(0, 0, 0), *(match.offset for match in matches)], 300, 0)
     assert np.abs(aligned - truth - offsets[0]).max() < 1.2
 
 

@@ -113,7 +113,7 @@ def test_train_then_run_adds_the_models_angles(folder, labels, tmp_path):
 
 @pytest.mark.parametrize("name", ["angles", "mhog", "cmhog"])
 def test_a_saved_model_gives_its_angles_for_an_unseen_clip_however_it_is_cut(folder, labels, name):
-    from gpuface.pose_features.features import PoseColumns
+    from gpuface.pose_features.model import PoseModel
     from gpuface.video import open_video
 
     model = train(folder, labels[122:].assign(roll=0), "--feature", name, "--landmarks", "file")
@@ -127,7 +127,7 @@ def test_a_saved_model_gives_its_angles_for_an_unseen_clip_however_it_is_cut(fol
         columns = {name: np.split(values.to_numpy(), cuts) for name, values in unseen.items()}
         windows = (dict(zip(columns, window, strict=True)) for window in zip(*columns.values(), strict=True))
         with open_video(folder / "sequence1.mp4") as video:
-            return pd.concat(map(pd.DataFrame, PoseColumns(model).add(windows, video, "cpu")))[CUSTOM].to_numpy()
+            return pd.concat(map(pd.DataFrame, PoseModel.load(model).add(windows, video, "cpu")))[CUSTOM].to_numpy()
 
     whole = custom()
     assert np.isnan(whole[50:55]).all() and np.isnan(whole[:, 2]).all() and np.isfinite(whole).sum() == 2 * 117
@@ -179,6 +179,12 @@ def test_train_never_replaces_a_file_that_is_not_a_pose_model(folder):
     with pytest.raises(GpufaceError, match="is not a pose model"):
         gpuface("pose-features", "train", path, "-o", path)
     assert path.read_bytes() == before
+
+
+def test_compare_never_replaces_its_labels(folder):
+    path = shutil.copy(folder / "labels.csv", folder / "comparison.csv")
+    with pytest.raises(GpufaceError, match="would be lost"):
+        gpuface("pose-features", "compare", path, "-o", folder)
 
 
 def test_labels_as_a_spreadsheet_saves_them(folder, labels):

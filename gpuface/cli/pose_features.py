@@ -6,7 +6,9 @@ from typing import Annotated
 import typer
 
 from gpuface.core.errors import GpufaceError
-from gpuface.pose_features.model import FEATURES, MAX_EPOCHS, parse_features
+from gpuface.pose_features.model import FEATURES, PoseModel, parse_features
+
+MAX_EPOCHS = 300
 
 app = typer.Typer(help="Learn head pose for your own camera from a head tracker's labels.", no_args_is_help=True)
 
@@ -48,18 +50,13 @@ def compare(
     from gpuface.pose_features.labels import read_labels
 
     chosen = parse_features(",".join(FEATURES) if features is None else features, grid, delay)
-    if (output / "comparison.csv").resolve() == labels.resolve():
-        raise GpufaceError(f"the results would replace {labels}: choose another folder with -o")
     frames = read_labels(labels)  # before torch is imported, so that a mistake is named at once
     from gpuface.engine.pipeline import Engine
     from gpuface.pose_features import study
 
+    options = study.Options(landmarks.lower(), pairs or int(align), max_epochs, seed)
     skip_colour = features is None  # they were not asked for by name
-    options = study.Options(landmarks.lower(), pairs or int(align), max_epochs, seed, folds, skip_colour)
-    result = study.compare(frames, chosen, Engine(config, device), options)
-    print(study.as_text(result))
-    study.write_report(result, output)
-    typer.echo(f"Wrote {output / 'comparison.csv'} and {output / 'comparison.png'}", err=True)
+    print(study.compare(frames, chosen, Engine(config, device), options, folds, skip_colour, output))
 
 
 @app.command()
@@ -81,7 +78,6 @@ def train(
 ) -> None:
     """Train a model on one feature, for `gpuface run --pose-model FILE`."""
     from gpuface.pose_features.labels import read_labels
-    from gpuface.pose_features.model import PoseModel
 
     chosen, *others = parse_features(feature, grid, delay)
     if others:

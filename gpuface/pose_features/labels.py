@@ -1,4 +1,4 @@
-"""The user's CSV of frames and their angles."""
+"""Reads and checks the user's CSV of frames and their angles."""
 
 import logging
 import re
@@ -13,7 +13,8 @@ from gpuface.core.errors import GpufaceError
 from gpuface.pose_features.model import POINT_COLUMNS, six_points
 from gpuface.sheets.sheet import Sheet, read_sheet
 
-MAX_ROWS = 500_000
+MAX_ROWS, MAX_FRAME = 500_000, 10**9
+RUN_SPACING = 2 * MAX_FRAME
 BOX = ("x", "y", "w", "h")
 _IN_DEGREES = r"(_?[(\[]?(°|deg|degrees)[)\]]?)?"  # as in "Yaw (°)" and yaw_deg
 
@@ -30,6 +31,7 @@ class Labels:
     sources: np.ndarray  # (N,) Path of the clip or image
     frames: np.ndarray  # (N,) int; for images without a frame column, 0
     sequences: np.ndarray  # (N,) str
+    times: np.ndarray  # (N,) rising: the frames on one timeline, on which no delay line reaches from run to run
     people: np.ndarray | None  # (N,) str
     angle_names: tuple[str, ...]
     angles: np.ndarray  # (N, angles) degrees; NaN where empty
@@ -41,13 +43,6 @@ class Labels:
 
     def error(self, row: int, problem: str) -> GpufaceError:
         return self.sheet.error(self.rows[row], problem)
-
-    def runs(self) -> list[np.ndarray]:
-        """The rows of each stretch that a delay line may run along: one sequence within one clip."""
-        changes = self.sequences[1:] != self.sequences[:-1]
-        if self.from_clips:
-            changes |= self.sources[1:] != self.sources[:-1]
-        return np.split(np.arange(len(self)), np.flatnonzero(changes) + 1)
 
 
 def read_labels(path: Path) -> Labels:
@@ -63,7 +58,7 @@ def read_labels(path: Path) -> Labels:
     names = _filled(sheet, "clip" if from_clips else "image")
     sources = _sources(sheet, names)
     frames = sheet.numbers("frame") if "frame" in sheet else np.zeros(len(sheet))
-    _refuse(sheet, (frames % 1 != 0) | (frames < 0) | (frames > 1e9), "frame must be a whole number from 0")
+    _refuse(sheet, (frames % 1 != 0) | (frames < 0) | (frames > MAX_FRAME), "frame must be a whole number from 0")
 
     people, sequences = _groups(sheet, "person"), _groups(sheet, "sequence")
     if sequences is None:
@@ -82,6 +77,10 @@ def read_labels(path: Path) -> Labels:
             _refuse_repeats(sheet, (sequences, frames), "this frame of the sequence")
         rows = np.lexsort((files, frames, sequences))
 
+    # A run is one sequence within one clip. An image without a frame number has no past, and is a run by itself.
+    starts_a_run = (sequences[rows] != np.roll(sequences[rows], 1)) | ("frame" not in sheet)
+    if from_clips:
+        starts_a_run |= files[rows] != np.roll(files[rows], 1)
     has_points = any(name in sheet for name in POINT_COLUMNS)
     has_boxes = not from_clips and ("w" in sheet or "h" in sheet)
     return Labels(
@@ -91,6 +90,7 @@ def read_labels(path: Path) -> Labels:
         sources=sources[rows],
         frames=frames[rows].astype(np.int64),
         sequences=sequences[rows],
+        times=frames[rows].astype(np.int64) + RUN_SPACING * starts_a_run.cumsum(),
         people=None if people is None else people[rows],
         angle_names=tuple(angles),
         angles=np.column_stack(list(angles.values()))[rows].astype(np.float32),
@@ -100,7 +100,7 @@ def read_labels(path: Path) -> Labels:
 
 
 def _angles(sheet: Sheet) -> dict[str, np.ndarray]:
-    """Those of yaw, pitch and roll that can be learnt."""
+    """Reads those of yaw, pitch and roll that can be learnt."""
     angles = {}
     for name in ANGLES:
         columns = [column for column in sheet.columns if re.fullmatch(name + _IN_DEGREES, column)]

@@ -1,12 +1,12 @@
-"""A trained pose model, its file, and the six landmarks that it is built on. This does not import torch.
+"""The five features' settings, and a trained pose model with its file. Importing this does not import torch."""
 
-The five features, and what may be set about them.
-"""
-
+import hashlib
 import json
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,13 +15,21 @@ from gpuface.core.errors import GpufaceError
 from gpuface.core.model import read_weights, write_weights
 from gpuface.core.release import check_version
 
+if TYPE_CHECKING:
+    from gpuface.video import Video
+
 FEATURES = ("angles", "hog", "mhog", "chog", "cmhog")
-COLOUR_FEATURES = ("chog", "cmhog")
 LANDMARK_ANGLES = 8
 DIRECTIONS = 16
 HIDDEN = 24
-MAX_EPOCHS = 300
 MAX_GRID, MAX_DELAY = 8, 64
+
+POINTS = (36, 39, 42, 45, 30, 33)  # of the 68: the eyes' corners from left to right, then the nose's tip and base
+POINT_COLUMNS = tuple(f"{axis}_{index}" for index in POINTS for axis in "xy")
+
+FORMAT_VERSION = 1  # fixes the features' definitions as well as the file's layout
+METADATA_KEY = "gpuface_pose_model"
+MAX_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -40,7 +48,7 @@ class Feature:
 
     @property
     def needs_colour(self) -> bool:
-        return self.name in COLOUR_FEATURES
+        return self.name in ("chog", "cmhog")
 
     @property
     def cells(self) -> tuple[int, int]:
@@ -52,7 +60,7 @@ class Feature:
 
 
 def parse_features(names: str, grid: str = "2x2", delay: int = 9) -> list[Feature]:
-    """From text such as "hog, MHOG" and "4x4"."""
+    """Reads text such as "hog, MHOG" and "4x4"."""
     cells = re.fullmatch(r"\s*(\d{1,3})\s*[x×]\s*(\d{1,3})\s*", grid.lower())
     if not cells:
         raise GpufaceError(f"grid is {grid!r}, but must be rows x columns, such as 4x4")
@@ -60,26 +68,13 @@ def parse_features(names: str, grid: str = "2x2", delay: int = 9) -> list[Featur
     return [Feature(name, (int(cells[1]), int(cells[2])), delay) for name in listed]
 
 
-def gray_error(source: object, feature: str) -> str:
-    return f"{source} is gray, but {feature} finds the face by its colour: use angles, hog or mhog"
-
-
-POINTS = (36, 39, 42, 45, 30, 33)  # of the 68
-OUTER_LEFT, INNER_LEFT, INNER_RIGHT, OUTER_RIGHT, NOSE_TIP, NOSE_BASE = range(6)  # eye corners, as in the picture
-POINT_COLUMNS = tuple(f"{axis}_{index}" for index in POINTS for axis in "xy")
-
-FORMAT_VERSION = 1  # fixes the features' definitions as well as the file's layout
-METADATA_KEY = "gpuface_pose_model"
-MAX_BYTES = 4 << 20
-
-
 def six_points(columns: Columns) -> np.ndarray:
-    """(N, 6, 2) float32, from columns named as in the frame table."""
+    """Gathers the points (N, 6, 2) as float32, from columns named as in the frame table."""
     return np.stack([columns[name] for name in POINT_COLUMNS], 1, dtype=np.float32).reshape(-1, len(POINTS), 2)
 
 
 def has_face(points: np.ndarray) -> np.ndarray:
-    """(N, 6, 2) -> (N,) bool."""
+    """Says which rows (N,) have all their points (N, 6, 2)."""
     return np.isfinite(points).all((1, 2))
 
 
@@ -88,6 +83,7 @@ class PoseModel:
     feature: Feature
     angles: tuple[str, ...]
     weights: np.ndarray  # (angles, feature.size + 3, HIDDEN), as perceptron.predict reads them
+    hash: str = ""  # of the file that it was loaded from
 
     def save(self, path: str | Path) -> None:
         about = {"format_version": FORMAT_VERSION, "feature": asdict(self.feature), "angles": self.angles}
@@ -108,4 +104,10 @@ class PoseModel:
         has_its_shape = weights.shape == (len(angles), feature.size + 3, HIDDEN)
         if not (0 < len(angles) == len(known_angles) and has_its_shape and np.isfinite(weights).all()):
             raise damaged
-        return cls(feature, angles, weights)
+        return cls(feature, angles, weights, hashlib.sha256(Path(path).read_bytes()).hexdigest()[:16])
+
+    def add(self, windows: Iterable[Columns], video: "Video", device: Any) -> Iterator[Columns]:
+        """Adds custom_yaw, custom_pitch and custom_roll to all of a clip's `windows`, in order."""
+        from gpuface.pose_features.inputs import with_pose_columns  # only a run's workers load torch
+
+        return with_pose_columns(self, windows, video, device)

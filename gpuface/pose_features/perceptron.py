@@ -4,7 +4,7 @@ M counts networks, N frames and D inputs.
 """
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,15 +16,14 @@ LEARNING_RATE, WEIGHT_DECAY = 0.03, 0.02
 STEPS_PER_EPOCH, MIN_BATCH, MAX_BATCH = 16, 64, 4096
 
 
-@dataclass(frozen=True)
-class Trained:
+class Trained(NamedTuple):
     weights: Tensor  # (M, D + 3, HIDDEN), from raw features to degrees
     epochs: Tensor  # (M,)
     rule_met: Tensor  # (M,) bool
 
 
 def predict(weights: Tensor, inputs: Tensor) -> Tensor:
-    """(M, N) outputs for `inputs` (N, D). Each is the mean of what the hidden units say."""
+    """Returns outputs (M, N) for `inputs` (N, D). Each is the mean of what the hidden units say."""
     hidden_weights, hidden_bias, output_weights, output_bias = _layers(weights)
     outputs = []
     for batch in inputs.split(MAX_BATCH):
@@ -34,7 +33,7 @@ def predict(weights: Tensor, inputs: Tensor) -> Tensor:
 
 
 def train_perceptrons(inputs: Tensor, targets: Tensor, used: Tensor, max_epochs: int, seed: int = 0) -> Trained:
-    """One network for each row of `targets` (M, N), from the rows of `inputs` (N, D) that it may use: `used` (M, N).
+    """Trains a network for each row of `targets` (M, N), on the rows of `inputs` (N, D) that `used` (M, N) marks.
 
     Each network keeps the weights of the epoch at which it first meets the paper's rule.
     """
