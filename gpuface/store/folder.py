@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -57,11 +56,6 @@ class ResultFolder:
                 yield clip
         if is_empty and not failed:
             raise GpufaceError(f"{self.path} holds no frame tables: give the output folder of `gpuface run`")
-
-    @cached_property
-    def clips(self) -> list[StoredClip]:
-        """Failed ones too."""
-        return list(self.each(failed=True))
 
     @property
     def count(self) -> int:
