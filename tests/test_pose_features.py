@@ -8,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch._subclasses.fake_tensor import FakeTensorMode
 
+from gpuface.pose_features import FEATURES
 from gpuface.pose_features import features as f
 from gpuface.pose_features.features import cut_patch, delayed_angles, describe, is_gray, skin_box
 from gpuface.pose_features.inputs import clip_pictures
-from gpuface.pose_features.model import FEATURES, Feature, parse_features
+from gpuface.pose_features.model import Feature, parse_features
 from gpuface.pose_features.perceptron import predict, train_perceptrons
 from gpuface.pose_features.study import cross_validate, find_offsets, held_out
 

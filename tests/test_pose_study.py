@@ -190,7 +190,7 @@ def test_compare_never_replaces_its_labels(folder):
 def test_labels_as_a_spreadsheet_saves_them(folder, labels):
     (folder / "day").mkdir()
     shutil.copy(folder / "sequence1.mp4", folder / "day/a.mp4")
-    plain = labels[:30].drop(columns=["pitch", "roll"]).assign(yaw=np.arange(30) - 14.5)
+    plain = labels[:30].drop(columns=["pitch", "roll"]).copy().assign(yaw=np.arange(30) - 14.5)
     odd = plain.assign(
         yaw=plain.yaw % 360,
         frame=plain.frame.astype(float),

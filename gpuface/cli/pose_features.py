@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gpuface.core.errors import GpufaceError
-from gpuface.pose_features.model import FEATURES, PoseModel, parse_features
+from gpuface.pose_features import FEATURES
 
 MAX_EPOCHS = 300
 
@@ -48,6 +48,7 @@ def compare(
 ) -> None:
     """Cross-validate the five features, beside the default pipeline's error on the same frames."""
     from gpuface.pose_features.labels import read_labels
+    from gpuface.pose_features.model import parse_features
 
     chosen = parse_features(",".join(FEATURES) if features is None else features, grid, delay)
     frames = read_labels(labels)  # before torch is imported, so that a mistake is named at once
@@ -78,6 +79,7 @@ def train(
 ) -> None:
     """Train a model on one feature, for `gpuface run --pose-model FILE`."""
     from gpuface.pose_features.labels import read_labels
+    from gpuface.pose_features.model import PoseModel, parse_features
 
     chosen, *others = parse_features(feature, grid, delay)
     if others:

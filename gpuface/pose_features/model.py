@@ -14,11 +14,11 @@ from gpuface.core.columns import ANGLES, Columns
 from gpuface.core.errors import GpufaceError
 from gpuface.core.model import read_weights, write_weights
 from gpuface.core.release import check_version
+from gpuface.pose_features import FEATURES
 
 if TYPE_CHECKING:
     from gpuface.video import Video
 
-FEATURES = ("angles", "hog", "mhog", "chog", "cmhog")
 LANDMARK_ANGLES = 8
 DIRECTIONS = 16
 HIDDEN = 24

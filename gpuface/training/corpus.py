@@ -27,6 +27,7 @@ from gpuface.sheets.rows import read_text
 from gpuface.sheets.sheet import read_sheet
 
 BACKGROUND_PX = 256  # longer side
+WIDE_MOUTH = 0.35  # a gap that is rare in photos, in interocular distances
 GAZE_COLUMNS = ("gaze_yaw", "gaze_pitch")
 MAX_GAZE_DEG = 90
 MAX_GAZE_SPREAD_DEG = 10  # a label that differs more from that of the mirror image is left out

@@ -19,19 +19,10 @@ from gpuface.face.exemplars import openness, sift
 from gpuface.face.exemplars.consensus import REACH
 from gpuface.face.exemplars.sift import BRANCHES, DESCRIPTORS, DIMENSIONS, WORDS, Vocabulary
 from gpuface.kernels.crop import inverse, to_frame
-from gpuface.training.corpus import Corpus
+from gpuface.training.corpus import WIDE_MOUTH, Corpus
 from gpuface.training.head import Head, load_head
 from gpuface.training.optimise import TrainingRun
-from gpuface.training.scenes import (
-    EYES,
-    MOUTH,
-    WIDE_MOUTH,
-    SceneMaker,
-    SceneMix,
-    Scenes,
-    misplaced_patches,
-    rough_cells,
-)
+from gpuface.training.scenes import EYES, MOUTH, SceneMaker, SceneMix, Scenes, misplaced_patches, rough_cells
 
 VIEWS = 9  # photos of one person behind each shape
 MIN_VIEWS = 3

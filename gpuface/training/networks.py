@@ -21,20 +21,11 @@ from gpuface.face.networks.refine import LocalStep, Refiner, Uncertainty, descri
 from gpuface.face.shape import Fit
 from gpuface.head.detect import STRIDE, FaceFinder, places
 from gpuface.kernels.crop import ALIGNED_INTEROCULAR, CROP, placement_at, warp
-from gpuface.training.corpus import Corpus
+from gpuface.training.corpus import WIDE_MOUTH, Corpus
 from gpuface.training.optimise import TrainingRun, cross_entropy, decided, gap_loss, optimise
 from gpuface.training.portraits import STORED_INTEROCULAR, STORED_PX
 from gpuface.training.rendered import rendered_heads
-from gpuface.training.scenes import (
-    MOUTH,
-    WIDE_MOUTH,
-    SceneMaker,
-    SceneMix,
-    Scenes,
-    around,
-    misplaced_patches,
-    rough_cells,
-)
+from gpuface.training.scenes import MOUTH, SceneMaker, SceneMix, Scenes, around, misplaced_patches, rough_cells
 
 BATCH, FINDER_BATCH = 256, 128
 FINDER_STEPS, REFINER_STEPS, MOUTH_STEPS = 2500, 8000, 3000

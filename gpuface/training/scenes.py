@@ -20,7 +20,6 @@ from gpuface.training.portraits import STORED_INTEROCULAR, STORED_PX, Portrait, 
 USUAL_PITCH, BOWED_PITCH = 5, 30  # degrees
 MAX_SHIFT, MAX_LOG_ZOOM = 0.4, 0.22  # by which a user's box may be off; the shift is in interocular distances
 EYES, MOUTH = slice(0, 2), slice(2, 3)  # among the three parts
-WIDE_MOUTH = 0.35  # interocular distances
 
 
 @dataclass(frozen=True)
