@@ -11,19 +11,18 @@ import argparse
 import re
 import subprocess
 import sys
-from functools import cache, partial
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow.parquet as pq
 
 from gpuface.behaviour.findings import find
-from gpuface.behaviour.fitting import Example, fit_state_model
-from gpuface.behaviour.signals import OPTIONAL_SIGNALS, SIGNALS
+from gpuface.behaviour.fitting import Cases, cases_of, fit_state_model
 from gpuface.behaviour.timeline import Timeline
-from gpuface.core.columns import HEAD_SOURCES
 from gpuface.core.event_settings import STATE_MODEL, EventSettings, shipped_weights
+from gpuface.store.tables import read_signals
 from tests.trips import EYES, Trip
 
 SETS = ("night", "cabin", "variations", "blink", "poor_blink", "glance", "infrared")
@@ -39,17 +38,22 @@ UNCLEAR_EDGE_S = 0.2  # times read off contact sheets are no better than this
 HEADING = "# The weights of state_model.py, fitted by bench/state_model.py. The model card says on what.\n"
 
 
+@dataclass
+class Example:
+    columns: dict[str, np.ndarray]
+    coded: dict[str, np.ndarray]
+    weight: float  # less for each of several copies of one drive
+
+    @cached_property
+    def cases(self) -> dict[str, Cases]:
+        unweighted = cases_of(self.columns, EventSettings(), self.coded)
+        return {name: cases._replace(counts=self.weight * cases.counts) for name, cases in unweighted.items()}
+
+
 def driver_of(clip: str) -> str:
     """The blink set has a few clips of each person in a row, and an infrared clip's letter is its cab."""
     name, number = re.match(r"([a-z]+)(\d+)", clip).groups()
     return {"blink": f"blink{int(number) // 8}", "lids": name}.get(name, name if len(name) == 1 else name + number)
-
-
-def read_signals(path: Path) -> dict[str, np.ndarray]:
-    names = [name for name in pq.read_schema(path).names if name in (*SIGNALS, *OPTIONAL_SIGNALS)]
-    table = pd.read_parquet(path, columns=names)
-    table["head_source"] = table.head_source.astype(str).map(HEAD_SOURCES.index)
-    return {name: table[name].to_numpy(float if name == "time_s" else np.float32) for name in names}
 
 
 def coding(cases: Path, name: str, clip: str, times: np.ndarray) -> dict[str, np.ndarray]:
@@ -125,8 +129,7 @@ def examples_in(cases: Path, results: Path) -> dict[tuple[str, str], Example]:
                 coded["long_closure"][(coded["long_closure"] == 0) & briefly_lowered(columns)] = np.nan
             if name == "poor_blink":  # at half the frame rate, too
                 columns, coded = ({key: values[::2] for key, values in part.items()} for part in (columns, coded))
-            weight = WEIGHTS.get(name, 1)
-            examples[name, file] = Example(columns, EventSettings(), coded, weight=weight)
+            examples[name, file] = Example(columns, coded, WEIGHTS.get(name, 1))
     return examples
 
 
@@ -189,12 +192,13 @@ def made_up_examples(reader: bool) -> list[Example]:
             coded = {kind: np.zeros(len(scene.times)) for kind in ("blink", "long_closure", "yawn", "eyes_off_road")}
             for kind, own in spans.items():
                 coded[kind] += sum(scene.during(*span) for span in own)
-            examples.append(Example(scene.columns(), EventSettings(), coded, weight=MADE_UP_WEIGHT))
+            examples.append(Example(scene.columns(), coded, MADE_UP_WEIGHT))
     return examples
 
 
 def fit(examples: list[Example]) -> dict[str, dict[str, float]]:
-    return fit_state_model(examples, {name: dict.fromkeys(own, 0.0) for name, own in shipped_weights().items()})
+    prior = {name: dict.fromkeys(own, 0.0) for name, own in shipped_weights().items()}
+    return fit_state_model((example.cases for example in examples), prior)
 
 
 def weights_without(taught: list[tuple[str, Example]]):

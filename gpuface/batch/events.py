@@ -11,8 +11,8 @@ from pathlib import Path
 
 from gpuface.batch.findings import draft_findings
 from gpuface.batch.merging import Incoming, disagreement_count, disagreement_rows, read_incoming
+from gpuface.behaviour.calibration import CALIBRATED_SETTINGS, Evidence, clip_evidence, pool
 from gpuface.behaviour.findings import RULES, Findings
-from gpuface.behaviour.fitting import CALIBRATED_SETTINGS, Evidence, clip_evidence, pool
 from gpuface.behaviour.verdicts import Correction
 from gpuface.core.errors import GpufaceError, printable
 from gpuface.core.event_settings import EventSettings

@@ -1,19 +1,18 @@
-"""What "forward" and "open" mean for one driver and camera, and where in a trip they change.
+"""What "forward" and "open" mean for one driver and camera: in each stretch of a trip, or in a pool of clips."""
 
-A driver keeps coming back to the road, even when busy with a phone. So a value stays the usual one while its absences
-are short. Whatever fills the long ones, as after a knock to the camera or a change of driver, starts a new stretch.
-"""
-
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuface.behaviour.signals import Angles, Direction, Signals
-from gpuface.behaviour.timeline import best_path, median, scatter
+from gpuface.behaviour.corrections import correct_events
+from gpuface.behaviour.signals import Angles, Direction, Signals, Video, signals_from
+from gpuface.behaviour.timeline import Timeline, best_path, median, scatter
+from gpuface.behaviour.verdicts import Correction
+from gpuface.core.columns import HEAD_BOX, Columns
 from gpuface.core.event_settings import EventSettings
 
 MIN_EVIDENCE_S = 0.75  # of frames, for any value to be calibrated
@@ -30,14 +29,6 @@ LONG_ABSENCE_S = 6.0  # from the usual value. One of half this length counts for
 MIN_STRETCH_S = 30.0  # in the middle of a clip; half of it will do at either end
 MAX_LOOK_DOWN_S = 300.0  # a gaze that stays lower for longer is another driver's
 
-# `run --epochs` analyses the epochs, and bursts of frames between them. Epochs are often chosen for being unusual.
-BURST_WEIGHT = 3  # of a frame, against one in an epoch; more if the epochs would outweigh the bursts by more than this
-MAX_EPOCH_EXCESS = 2  # a direction that fills this many times more of the epochs than of the bursts is discounted
-# Toward a new stretch a burst counts for more than its length and an epoch for less, so that it takes several of them.
-BURST_PACE, MIN_EPOCH_PACE = 2.0, 0.5
-RESAMPLES, RESAMPLED_PIECE_S = 16, 10.0
-MAX_RESAMPLING_DEG = 1.5  # by which a calibration may move with the luck of the sample
-
 BIN_CENTRES = np.linspace(-90, 90, 61)  # of both yaw and pitch
 NOWHERE = (np.nan, np.nan)
 
@@ -52,30 +43,17 @@ class Calibration:
     open_gap: float | None
 
     @property
-    def angles(self) -> np.ndarray:
-        """The yaw and pitch (3, 2) of the first three fields; NaN for None."""
-        return np.array([pair or NOWHERE for pair in (self.forward, self.forward_gaze, self.glance_limits)])
+    def numbers(self) -> np.ndarray:
+        """The values of `cells`: six angles, then the gap. NaN stands for None."""
+        return np.array(list(self.cells().values()), float)
 
     def cells(self) -> dict[str, float | None]:
+        """The values by their names in summary.csv."""
         directions = {"forward": self.forward, "forward_gaze": self.forward_gaze, "glance_limit": self.glance_limits}
         cells: dict[str, float | None] = {}
         for name, direction in directions.items():
             cells[f"{name}_yaw"], cells[f"{name}_pitch"] = direction or (None, None)
         return cells | {"open_gap": self.open_gap}
-
-
-class Stretch(NamedTuple):
-    frames: slice
-    calibration: Calibration
-
-
-class Baseline(NamedTuple):
-    """The calibration that holds in each frame; NaN where there is none."""
-
-    forward: Angles
-    forward_gaze: Angles
-    glance_limits: Angles
-    open_gap: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -103,25 +81,6 @@ def samples_of(signals: Signals, settings: EventSettings) -> Samples:
     return Samples(seconds, signals.pose, signals.gaze, signals.eye_gap)
 
 
-def _sample_weights(signals: Signals) -> np.ndarray:
-    """Epochs add detail to the thin bursts, but a direction that is common only in them must not become the road."""
-    in_burst, durations = signals.in_burst, signals.timeline.durations
-    bursts_s, epochs_s = durations @ in_burst, durations @ ~in_burst
-    weights = np.ones(len(in_burst))
-    if not (bursts_s and epochs_s):
-        return weights
-    for angles in (signals.pose, signals.gaze):
-        of_bursts = _smoothed(_dwell(angles, durations * in_burst), GAZE_SPREAD_DEG) / bursts_s
-        of_epochs = _smoothed(_dwell(angles, durations * ~in_burst), GAZE_SPREAD_DEG) / epochs_s
-        by_bin = MAX_EPOCH_EXCESS * of_bursts / np.maximum(of_epochs, 1e-12)
-        weights[angles.seen] = np.minimum(weights[angles.seen], by_bin.flat[_bins(angles)])
-
-    # No epoch counts for less than its true share of the trip.
-    between_s = signals.trip_s - epochs_s
-    weighted_s = min(max(BURST_WEIGHT * bursts_s, epochs_s / BURST_WEIGHT), between_s)
-    return np.where(in_burst, weighted_s / bursts_s, np.maximum(weights, weighted_s / between_s))
-
-
 def calibrate(samples: Samples, settings: EventSettings) -> Calibration:
     """One calibration for all of `samples`. Values given in `settings` stand as they are."""
     forward = settings.forward or _forward(samples.head, samples.seconds, settings)
@@ -135,46 +94,6 @@ def calibrate(samples: Samples, settings: EventSettings) -> Calibration:
     tilted = np.fmax(np.abs(turn.pitch), gaze.pitch) > settings.looking_down_deg
     open_gap = settings.open_gap or _open_gap(samples.eye_gap, samples.seconds * ~tilted)
     return Calibration(forward, forward_gaze, glance_limits, open_gap)
-
-
-def calibrate_trip(signals: Signals, settings: EventSettings) -> list[Stretch]:
-    """The trip's stretches in order. A new one begins where the usual head direction, gaze or eyelid gap changes."""
-    timeline, samples = signals.timeline, samples_of(signals, settings)
-    trip = calibrate(samples, settings)
-    changes = _changes(samples, signals, settings)
-    parts = list(pairwise([0, *changes, len(timeline)]))
-    calibrations = [calibrate(samples[first:stop], settings) for first, stop in parts] if changes else [trip]
-    stretches: list[Stretch] = []
-    for (first, stop), own in zip(parts, calibrations, strict=True):
-        if changes and timeline.ends[stop - 1] - timeline.starts[first] <= MAX_LOOK_DOWN_S:
-            own = next((other for other in calibrations if _only_looks_down(own, other)), own)
-        own = replace(own, open_gap=own.open_gap or trip.open_gap)
-        if stretches and _is_same(stretches[-1].calibration, own):
-            earlier = stretches.pop()
-            first, own = earlier.frames.start, earlier.calibration
-        stretches.append(Stretch(slice(first, stop), own))
-    return stretches
-
-
-def is_weakly_sampled(signals: Signals, stretches: list[Stretch], settings: EventSettings) -> bool:
-    """Whether other bursts and epochs might well have given another calibration, by the Bayesian bootstrap."""
-    if not signals.in_burst.any():
-        return False
-    samples, random = samples_of(signals, settings), np.random.default_rng(0)
-    _, piece = np.unique(signals.timeline.starts // RESAMPLED_PIECE_S, return_inverse=True)
-    moves_deg = np.zeros((RESAMPLES, len(stretches)))
-    for moved_deg in moves_deg:
-        resampled = replace(samples, seconds=samples.seconds * random.exponential(size=piece[-1] + 1)[piece])
-        for number, (frames, own) in enumerate(stretches):
-            moved_deg[number] = np.nanmax(np.abs(calibrate(resampled[frames], settings).angles - own.angles), initial=0)
-    return bool(moves_deg.mean(axis=0).max() > MAX_RESAMPLING_DEG)
-
-
-def baseline_of(stretches: list[Stretch]) -> Baseline:
-    cells = np.array([list(stretch.calibration.cells().values()) for stretch in stretches], np.float32)
-    lengths = [stretch.frames.stop - stretch.frames.start for stretch in stretches]
-    yaw, pitch, gaze_yaw, gaze_pitch, limit_yaw, limit_pitch, open_gap = np.repeat(cells.T, lengths, axis=1)
-    return Baseline(Angles(yaw, pitch), Angles(gaze_yaw, gaze_pitch), Angles(limit_yaw, limit_pitch), open_gap)
 
 
 def _near_highest(values: np.ndarray) -> float:
@@ -273,8 +192,51 @@ def _centre(dwell: np.ndarray, peak: Peak, spread_deg: float) -> Direction:
     return yaw, pitch
 
 
-# Stretches. This takes some frames and the seconds for which each counts, and says which show their usual value.
+# Stretches. A driver keeps coming back to the road, even when busy with a phone. So a value stays the usual one while
+# its absences are short. Whatever fills the long ones, as after a knock to the camera, starts a new stretch.
+
+# This takes some frames and the seconds for which each counts, and says which show their usual value.
 ShowsUsual = Callable[[slice, np.ndarray], np.ndarray | None]
+
+
+class Stretch(NamedTuple):
+    frames: slice
+    calibration: Calibration
+
+
+class Baseline(NamedTuple):
+    """The calibration that holds in each frame; NaN where there is none."""
+
+    forward: Angles
+    forward_gaze: Angles
+    glance_limits: Angles
+    open_gap: np.ndarray
+
+
+def calibrate_trip(signals: Signals, settings: EventSettings) -> list[Stretch]:
+    """The trip's stretches in order. A new one begins where the usual head direction, gaze or eyelid gap changes."""
+    timeline, samples = signals.timeline, samples_of(signals, settings)
+    trip = calibrate(samples, settings)
+    changes = _changes(samples, signals, settings)
+    parts = list(pairwise([0, *changes, len(timeline)]))
+    calibrations = [calibrate(samples[first:stop], settings) for first, stop in parts] if changes else [trip]
+    stretches: list[Stretch] = []
+    for (first, stop), own in zip(parts, calibrations, strict=True):
+        if changes and timeline.ends[stop - 1] - timeline.starts[first] <= MAX_LOOK_DOWN_S:
+            own = next((other for other in calibrations if _only_looks_down(own, other)), own)
+        own = replace(own, open_gap=own.open_gap or trip.open_gap)
+        if stretches and _is_same(stretches[-1].calibration, own):
+            earlier = stretches.pop()
+            first, own = earlier.frames.start, earlier.calibration
+        stretches.append(Stretch(slice(first, stop), own))
+    return stretches
+
+
+def baseline_of(stretches: list[Stretch]) -> Baseline:
+    cells = np.array([stretch.calibration.numbers for stretch in stretches], np.float32)
+    lengths = [stretch.frames.stop - stretch.frames.start for stretch in stretches]
+    yaw, pitch, gaze_yaw, gaze_pitch, limit_yaw, limit_pitch, open_gap = np.repeat(cells.T, lengths, axis=1)
+    return Baseline(Angles(yaw, pitch), Angles(gaze_yaw, gaze_pitch), Angles(limit_yaw, limit_pitch), open_gap)
 
 
 def _changes(samples: Samples, signals: Signals, settings: EventSettings) -> list[int]:
@@ -357,6 +319,118 @@ def _only_looks_down(own: Calibration, other: Calibration) -> bool:
 
 
 def _is_same(one: Calibration, other: Calibration) -> bool:
-    ours, theirs = (np.array(list(each.cells().values()), float) for each in (one, other))
     tolerances = [GAZE_SPREAD_DEG] * 6 + [GAP_SPREAD * (one.open_gap or 0)]
-    return bool(np.isclose(ours, theirs, rtol=0, atol=tolerances, equal_nan=True).all())
+    return bool(np.isclose(one.numbers, other.numbers, rtol=0, atol=tolerances, equal_nan=True).all())
+
+
+# `run --epochs` analyses the epochs, and bursts of frames between them. Epochs are often chosen for being unusual.
+BURST_WEIGHT = 3  # of a frame, against one in an epoch; more if the epochs would outweigh the bursts by more than this
+MAX_EPOCH_EXCESS = 2  # a direction that fills this many times more of the epochs than of the bursts is discounted
+# Toward a new stretch a burst counts for more than its length and an epoch for less, so that it takes several of them.
+BURST_PACE, MIN_EPOCH_PACE = 2.0, 0.5
+RESAMPLES, RESAMPLED_PIECE_S = 16, 10.0
+MAX_RESAMPLING_DEG = 1.5  # by which a calibration may move with the luck of the sample
+
+
+def _sample_weights(signals: Signals) -> np.ndarray:
+    """Epochs add detail to the thin bursts, but a direction that is common only in them must not become the road."""
+    in_burst, durations = signals.in_burst, signals.timeline.durations
+    bursts_s, epochs_s = durations @ in_burst, durations @ ~in_burst
+    weights = np.ones(len(in_burst))
+    if not (bursts_s and epochs_s):
+        return weights
+    for angles in (signals.pose, signals.gaze):
+        of_bursts = _smoothed(_dwell(angles, durations * in_burst), GAZE_SPREAD_DEG) / bursts_s
+        of_epochs = _smoothed(_dwell(angles, durations * ~in_burst), GAZE_SPREAD_DEG) / epochs_s
+        by_bin = MAX_EPOCH_EXCESS * of_bursts / np.maximum(of_epochs, 1e-12)
+        weights[angles.seen] = np.minimum(weights[angles.seen], by_bin.flat[_bins(angles)])
+
+    # No epoch counts for less than its true share of the trip.
+    between_s = signals.trip_s - epochs_s
+    weighted_s = min(max(BURST_WEIGHT * bursts_s, epochs_s / BURST_WEIGHT), between_s)
+    return np.where(in_burst, weighted_s / bursts_s, np.maximum(weights, weighted_s / between_s))
+
+
+def is_weakly_sampled(signals: Signals, stretches: list[Stretch], settings: EventSettings) -> bool:
+    """Whether other bursts and epochs might well have given another calibration, by the Bayesian bootstrap."""
+    if not signals.in_burst.any():
+        return False
+    samples, random = samples_of(signals, settings), np.random.default_rng(0)
+    _, piece = np.unique(signals.timeline.starts // RESAMPLED_PIECE_S, return_inverse=True)
+    moves_deg = np.zeros((RESAMPLES, len(stretches)))
+    for moved_deg in moves_deg:
+        resampled = replace(samples, seconds=samples.seconds * random.exponential(size=piece[-1] + 1)[piece])
+        for number, (frames, own) in enumerate(stretches):
+            moves = np.abs(calibrate(resampled[frames], settings).numbers - own.numbers)
+            moved_deg[number] = np.nanmax(moves[:-1], initial=0)
+    return bool(moves_deg.mean(axis=0).max() > MAX_RESAMPLING_DEG)
+
+
+# Pools: one calibration for several clips of one vehicle and driver.
+CALIBRATED_SETTINGS = ("forward", "forward_gaze", "open_gap")
+MAX_SAMPLES = 500  # of a clip's frames, so that a pool's memory grows with its clips and not with their length
+OTHER_CAMERA = 1.6  # a head so many heads from where the others sit, or so many times their size, had another camera
+
+
+class Evidence(NamedTuple):
+    """What one clip brings to a pool."""
+
+    samples: Samples
+    seat: np.ndarray  # the head's usual x, y and height, in pixels; NaN with no head
+    is_recalibrated: bool
+
+
+class PooledCalibration(NamedTuple):
+    calibration: dict[str, Any]  # CALIBRATED_SETTINGS, to lay over the settings of each clip that is not left out
+    left_out: dict[str, str]  # the reason, by clip name
+
+
+def clip_evidence(
+    columns: Columns, settings: EventSettings, corrections: Sequence[Correction], video: Video
+) -> Evidence:
+    rejected = correct_events(corrections, [], Timeline(columns["time_s"])).unseen
+    signals = signals_from(columns, settings, video, ignored=rejected)
+    samples = samples_of(signals, settings)
+    counted = np.flatnonzero(samples.seconds)
+    step = len(counted) // MAX_SAMPLES + 1
+    thinned = replace(samples[counted[::step]], seconds=step * samples.seconds[counted[::step]])
+    has_seat = len(counted) and all(name in columns for name in HEAD_BOX)
+    x, y, width, height = (np.median(columns[name][counted]) if has_seat else np.nan for name in HEAD_BOX)
+    seat = np.array([x + width / 2, y + height / 2, height])
+    return Evidence(thinned, seat, len(calibrate_trip(signals, settings)) > 1)
+
+
+def pool(evidence: Mapping[str, Evidence], settings: EventSettings) -> PooledCalibration:
+    """`evidence` is by clip name. Values given in `settings` stand as they are."""
+    left_out = {name: "its calibration changes part way" for name, clip in evidence.items() if clip.is_recalibrated}
+
+    def members() -> dict[str, Evidence]:
+        return {name: clip for name, clip in evidence.items() if name not in left_out}
+
+    if seated := {name: clip for name, clip in members().items() if clip.seat[2] > 0}:
+        seats = np.array([clip.seat for clip in seated.values()])
+        seconds = [clip.samples.seconds.sum() for clip in seated.values()]
+        middle = np.quantile(seats, 0.5, axis=0, weights=seconds, method="inverted_cdf")
+        usual_x, usual_y, usual_size = seats[np.abs(seats - middle).sum(axis=1).argmin()]
+        for name, (x, y, size) in zip(seated, seats, strict=True):
+            if max(max(np.hypot(x - usual_x, y - usual_y), size) / usual_size, usual_size / size) > OTHER_CAMERA:
+                left_out[name] = "the head has another place or size in the picture"
+
+    forward = None if settings.forward else _calibrate_together(list(members().values()), settings).forward
+    for name, (samples, _, _) in members().items():
+        # A short clip may well be one look from start to end.
+        if forward and samples.seconds.sum() > LONG_ABSENCE_S:
+            facing = (samples.head - forward).reach() <= 2 * HEAD_SPREAD_DEG
+            if samples.seconds[facing].sum() < MIN_ROAD_SHARE * samples.seconds.sum():
+                left_out[name] = "the head hardly ever faces the way that it does in the other clips"
+
+    together = _calibrate_together(list(members().values()), settings)
+    return PooledCalibration({name: getattr(together, name) for name in CALIBRATED_SETTINGS}, left_out)
+
+
+def _calibrate_together(clips: list[Evidence], settings: EventSettings) -> Calibration:
+    arrays = [
+        [one.seconds, one.head.yaw, one.head.pitch, one.gaze.yaw, one.gaze.pitch, one.eye_gap] for one, *_ in clips
+    ]
+    seconds, yaw, pitch, gaze_yaw, gaze_pitch, eye_gap = np.hstack([np.zeros((6, 0)), *arrays])
+    return calibrate(Samples(seconds, Angles(yaw, pitch), Angles(gaze_yaw, gaze_pitch), eye_gap), settings)

@@ -6,12 +6,13 @@ Verdicts act on events after they are found, never on the finding, so a verdict 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuface.behaviour.states import EYES_OFF_ROAD, Event
-from gpuface.behaviour.timeline import Timeline
+from gpuface.behaviour.timeline import Timeline, runs
 from gpuface.behaviour.verdicts import (
     ACCEPT,
     ADD,
@@ -29,8 +30,7 @@ from gpuface.behaviour.verdicts import (
 MIN_REMAINDER_MS = 500  # less of an event than this, left beside rejected tracking, is no event
 
 
-@dataclass(frozen=True)
-class Corrected:
+class Corrected(NamedTuple):
     events: list[Event]  # in order of start
     unseen: np.ndarray  # (frames,) whether the tracking was rejected
     unmatched: list[Correction]  # rejections and relabellings of events that are not there
@@ -66,21 +66,14 @@ class FrameClock:
         )
 
 
-def rejected_spans(corrections: Sequence[Correction]) -> tuple[tuple[float, float], ...]:
-    """The seconds in which the tracking stands rejected."""
-    verdicts = [ruling.verdict for ruling in rulings(corrections)]
-    return tuple((one.start_s, one.end_s) for one in verdicts if one.kind == TRACKING and one.action == REJECT)
-
-
 def correct_events(corrections: Sequence[Correction], found: Sequence[Event], timeline: Timeline) -> Corrected:
     """`corrections` is every row stored for the clip, of all reviewers."""
     unseen = np.zeros(len(timeline), bool)
     if not corrections or not len(timeline):
         return Corrected(_in_order(found), unseen, [])
     clock = FrameClock(timeline)
-    in_clip = [one for one in rulings(corrections) if one.verdict.subject.span.start_ms < clock.ends_ms[-1]]
-
-    for verdict in (ruling.verdict for ruling in in_clip):
+    verdicts = [one.verdict for one in rulings(corrections) if one.verdict.subject.span.start_ms < clock.ends_ms[-1]]
+    for verdict in verdicts:
         if verdict.kind == TRACKING and verdict.action == REJECT:
             frames = clock.frames(verdict.subject.span)
             unseen[frames.start : frames.stop] = True
@@ -90,7 +83,7 @@ def correct_events(corrections: Sequence[Correction], found: Sequence[Event], ti
     stated_subjects = {row.subject for row in corrections if row.action in (ACCEPT, ADD)}
     taken: set[Event] = set()
     stated, unmatched = [], []
-    for verdict in (ruling.verdict for ruling in in_clip if ruling.verdict.kind not in STRETCH_KINDS):
+    for verdict in (one for one in verdicts if one.kind not in STRETCH_KINDS):
         frames = clock.frames(verdict.subject.span)
         originals = seen_index.taken_by(verdict, frames) or found_index.taken_by(verdict, frames)
         taken.update(originals)
@@ -109,10 +102,8 @@ def _seen_pieces(event: Event, unseen: np.ndarray, clock: FrameClock) -> list[Ev
     """What is left of an event outside rejected tracking."""
     if not unseen[event.frames].any():
         return [event]
-    changes = np.diff(~unseen[event.frames], prepend=False, append=False)
-    edges = (event.start_frame + np.flatnonzero(changes)).tolist()
     pieces = []
-    for first, stop in zip(edges[::2], edges[1::2], strict=True):
+    for first, stop in (event.start_frame + np.transpose(runs(~unseen[event.frames]))).tolist():
         span = clock.span(first, stop - 1)
         if span.end_ms - span.start_ms >= MIN_REMAINDER_MS:
             pieces.append(clock.moved(event, range(first, stop)))

@@ -1,7 +1,4 @@
-"""From one clip's frame table to its states, events, measures and flags. `find` takes the steps in their order.
-
-Activities as events, from the log odds of the few frames that the image-text model looked at.
-"""
+"""From one clip's frame table to its states, events, measures and flags. `find` takes the steps in their order."""
 
 import zlib
 from collections.abc import Sequence
@@ -13,7 +10,6 @@ import numpy as np
 from gpuface.behaviour.calibration import (
     MIN_STRETCH_S,
     Baseline,
-    Calibration,
     Stretch,
     baseline_of,
     calibrate_trip,
@@ -43,69 +39,6 @@ from gpuface.core.activities import LOG_ODDS, MAX_LOOK_GAP_S, probability_of
 from gpuface.core.columns import Columns
 from gpuface.core.event_settings import STATE_MODEL, EventSettings
 
-MAX_HEADLESS_S = 30.0  # a hand or a cup hides the face for less than this, so after it the seat may be empty
-MAX_PICTURE_S = 1.0  # that one picture counts for, however far off the next is
-MIN_EVIDENCE_S = 0.6  # of certain pictures, to make an event: more than one wild picture gives
-MIN_EVIDENCE_S_OF = {"drinking": 1.5, "eating": 1.5}  # any hand at the mouth looks like these for a moment
-MAX_PAUSE_S = 3.0  # within one event, as a cigarette or a phone keeps leaving the picture
-EDGE_S = 0.2  # added at each end, where the moving hand is a blur that the model does not recognise
-CALL, IN_HAND = "phone_call", "phone_in_hand"
-
-
-class FoundActivities(NamedTuple):
-    events: list[Event]
-    seen: dict[str, np.ndarray]  # bool (N,) for each activity that was looked for
-
-
-def find_activities(columns: Columns, timeline: Timeline, has_head: np.ndarray, usable: np.ndarray) -> FoundActivities:
-    """Decides on each activity that has a column of log odds. Only `usable` frames (N,) can count as seen."""
-    probabilities = {
-        name.removeprefix(LOG_ODDS): probability_of(values) for name, values in columns.items() if LOG_ODDS in name
-    }
-    if not probabilities:
-        return FoundActivities([], {})
-    looked = np.isfinite(next(iter(probabilities.values())))
-    seen = usable & _is_near(timeline, looked, MAX_LOOK_GAP_S) & _is_near(timeline, has_head, MAX_HEADLESS_S)
-    found = FoundActivities([], dict.fromkeys(probabilities, seen))
-    if not seen.any():
-        return found
-
-    def in_every_frame(values: np.ndarray) -> np.ndarray:
-        return np.interp(timeline.starts, timeline.starts[looked], values[looked])
-
-    spacing_s = np.gradient(timeline.starts[looked]) if looked.sum() > 1 else np.zeros(1)
-    spacing_s = spacing_s.clip(MAX_PICTURE_S, MAX_LOOK_GAP_S)
-    weight = MAX_PICTURE_S / np.interp(timeline.starts, timeline.starts[looked], spacing_s)
-
-    def decide(probability: np.ndarray, min_evidence_s: float = MIN_EVIDENCE_S) -> np.ndarray:
-        evidence = np.where(seen, weight * (2 * in_every_frame(probability) - 1), -np.inf)
-        doing = timeline.mask(*timeline.widened(*episodes(timeline, evidence, min_evidence_s), EDGE_S))
-        return timeline.bridged(doing & seen, MAX_PAUSE_S, across=seen)
-
-    doing = {
-        name: decide(values, MIN_EVIDENCE_S_OF.get(name, MIN_EVIDENCE_S)) for name, values in probabilities.items()
-    }
-    if CALL in doing and IN_HAND in doing:
-        # A phone may be plain to see while the way it is held is not, so that neither kind alone would pass.
-        call, in_hand = probabilities[CALL], probabilities[IN_HAND]
-        probabilities[CALL] = probabilities[IN_HAND] = np.minimum(call + in_hand, 1)
-        on_phone = decide(probabilities[CALL])
-        at_ear, for_ear_s = np.zeros_like(on_phone), in_every_frame(call - in_hand) * timeline.durations
-        for first, stop in zip(*timeline.runs(on_phone), strict=True):
-            at_ear[first:stop] = best_path(for_ear_s[first:stop], MIN_EVIDENCE_S, free_ends=True)
-        doing[CALL], doing[IN_HAND] = on_phone & at_ear, on_phone & ~at_ear
-    for name, probability in probabilities.items():
-        first, stop = timeline.runs(doing[name])
-        confidence = timeline.mean(first, stop, in_every_frame(probability))
-        found.events.extend(events_from_runs(name, timeline, first, stop, confidence))
-    return found
-
-
-def _is_near(timeline: Timeline, marked: np.ndarray, reach_s: float) -> np.ndarray:
-    """Which frames lie within `reach_s` of a marked one."""
-    return timeline.mask(*timeline.widened(*timeline.runs(marked), reach_s))
-
-
 # This identifies the rules and the shipped weights. Raise the number when the rules change.
 RULES = f"4-{zlib.crc32(STATE_MODEL.read_text(encoding='utf-8').encode()):08x}"
 FLAGGED_SHARE = 0.1  # of the time, with a low frame rate or a small face
@@ -114,21 +47,22 @@ FLAGGED_UNCLEAR_SHARE = 0.02  # of the time with the eyes in view
 
 @dataclass(frozen=True)
 class Findings:
+    """All that is stored or shown of a clip, after corrections."""
+
     signals: Signals
-    calibration: Calibration  # of the longest stretch
     stretches: list[dict[str, float | None]]  # start_s, end_s and the calibration of each
     states: States
     events: list[Event]
     trip: Measures
     minutes: dict[int, Measures]  # those that have video
-    conditions: dict[str, float | None]  # the median of each of CONDITIONS
     flags: list[str]
+    summary: dict[str, Any]  # the clip's cells in summary.csv
     unmatched: list[Correction]  # rejections that met no event
 
-    @property
-    def summary(self) -> dict[str, Any]:
-        """The clip's cells in summary.csv."""
-        return {"flags": "; ".join(self.flags)} | self.trip | self.calibration.cells() | self.conditions
+
+class FoundActivities(NamedTuple):
+    events: list[Event]
+    seen: dict[str, np.ndarray]  # bool (N,) for each activity that was looked for
 
 
 class Decisions(NamedTuple):
@@ -160,33 +94,34 @@ def find(
     trip, *by_minute = measure_rows(without_time(measures) if video.get("guessed_rate") else measures)
 
     longest = max(decided.stretches, key=lambda stretch: timeline.durations[stretch.frames].sum())
+    conditions = {name: _rounded_median(columns.get(name, np.zeros(0))) for name in CONDITIONS}
+    flags = _flags(decided, states, video)
     return Findings(
         signals=decided.signals,
-        calibration=longest.calibration,
         stretches=[_described(stretch, timeline) for stretch in decided.stretches if len(timeline)],
         states=states,
         events=corrected.events,
         trip=trip,
         minutes=dict(zip(minutes.astype(int).tolist(), by_minute, strict=True)),
-        conditions={name: _usual(columns.get(name, np.zeros(0))) for name in CONDITIONS},
-        flags=_flags(decided, states, video),
+        flags=flags,
+        summary={"flags": "; ".join(flags)} | trip | longest.calibration.cells() | conditions,
         unmatched=corrected.unmatched,
     )
 
 
 def decide(columns: Columns, settings: EventSettings, video: Video) -> Decisions:
-    signals = signals_from(columns, settings, video=video)
+    signals = signals_from(columns, settings, video)
     stretches = calibrate_trip(signals, settings)
     calibration_flags = _calibration_flags(signals, stretches, settings)
-    if (skipped := signals.in_burst).any():
-        signals = signals_from(columns | {"head_source": columns["head_source"] * ~skipped}, settings, video=video)
+    if (skipped := signals.in_burst).any():  # bursts serve calibration alone
+        signals = signals_from(columns, settings, video, ignored=skipped)
         signals = replace(signals, timeline=signals.timeline.without(skipped), frozen=signals.frozen & ~skipped)
 
     baseline, model = baseline_of(stretches), StateModel(signals, settings)
     face = find_face_states(signals, baseline, model, settings)
     glances = find_glances(signals, baseline, face, model, settings)
     usable = (signals.timeline.durations > 0) & ~signals.frozen & (signals.head | ~signals.small_face)
-    activities = find_activities(columns, signals.timeline, signals.head, usable)
+    activities = _find_activities(columns, signals.timeline, signals.head, usable)
     return Decisions(signals, stretches, calibration_flags, baseline, model, face, glances, activities)
 
 
@@ -285,7 +220,7 @@ def _flags(decided: Decisions, states: States, video: Video) -> list[str]:
     return [flag for flag, is_raised in raised.items() if is_raised]
 
 
-def _usual(values: np.ndarray) -> float | None:
+def _rounded_median(values: np.ndarray) -> float | None:
     known = values[np.isfinite(values)]
     return round(median(known), 2) if len(known) else None
 
@@ -293,3 +228,57 @@ def _usual(values: np.ndarray) -> float | None:
 def _described(stretch: Stretch, timeline: Timeline) -> dict[str, float | None]:
     start_s, end_s = float(timeline.starts[stretch.frames][0]), float(timeline.ends[stretch.frames][-1])
     return {"start_s": round(start_s, 4), "end_s": round(end_s, 4), **stretch.calibration.cells()}
+
+
+# Activities as events, from the log odds of the few frames that the image-text model looked at.
+MAX_HEADLESS_S = 30.0  # a hand or a cup hides the face for less than this, so after it the seat may be empty
+MAX_PICTURE_S = 1.0  # that one picture counts for, however far off the next is
+MIN_EVIDENCE_S = 0.6  # of certain pictures, to make an event: more than one wild picture gives
+MIN_EVIDENCE_S_OF = {"drinking": 1.5, "eating": 1.5}  # any hand at the mouth looks like these for a moment
+MAX_PAUSE_S = 3.0  # within one event, as a cigarette or a phone keeps leaving the picture
+EDGE_S = 0.2  # added at each end, where the moving hand is a blur that the model does not recognise
+CALL, IN_HAND = "phone_call", "phone_in_hand"
+
+
+def _find_activities(columns: Columns, timeline: Timeline, has_head: np.ndarray, usable: np.ndarray) -> FoundActivities:
+    """Decides on each activity that has a column of log odds. Only `usable` frames (N,) can count as seen."""
+    probabilities = {
+        name.removeprefix(LOG_ODDS): probability_of(values) for name, values in columns.items() if LOG_ODDS in name
+    }
+    if not probabilities:
+        return FoundActivities([], {})
+    looked = np.isfinite(next(iter(probabilities.values())))
+    seen = usable & timeline.near(looked, MAX_LOOK_GAP_S) & timeline.near(has_head, MAX_HEADLESS_S)
+    found = FoundActivities([], dict.fromkeys(probabilities, seen))
+    if not seen.any():
+        return found
+
+    def in_every_frame(values: np.ndarray) -> np.ndarray:
+        return np.interp(timeline.starts, timeline.starts[looked], values[looked])
+
+    spacing_s = np.gradient(timeline.starts[looked]) if looked.sum() > 1 else np.zeros(1)
+    spacing_s = spacing_s.clip(MAX_PICTURE_S, MAX_LOOK_GAP_S)
+    weight = MAX_PICTURE_S / np.interp(timeline.starts, timeline.starts[looked], spacing_s)
+
+    def decide(probability: np.ndarray, min_evidence_s: float = MIN_EVIDENCE_S) -> np.ndarray:
+        evidence = np.where(seen, weight * (2 * in_every_frame(probability) - 1), -np.inf)
+        doing = timeline.mask(*timeline.widened(*episodes(timeline, evidence, min_evidence_s), EDGE_S))
+        return timeline.bridged(doing & seen, MAX_PAUSE_S, across=seen)
+
+    doing = {
+        name: decide(values, MIN_EVIDENCE_S_OF.get(name, MIN_EVIDENCE_S)) for name, values in probabilities.items()
+    }
+    if CALL in doing and IN_HAND in doing:
+        # A phone may be plain to see while the way it is held is not, so that neither kind alone would pass.
+        call, in_hand = probabilities[CALL], probabilities[IN_HAND]
+        probabilities[CALL] = probabilities[IN_HAND] = np.minimum(call + in_hand, 1)
+        on_phone = decide(probabilities[CALL])
+        at_ear, for_ear_s = np.zeros_like(on_phone), in_every_frame(call - in_hand) * timeline.durations
+        for first, stop in zip(*timeline.runs(on_phone), strict=True):
+            at_ear[first:stop] = best_path(for_ear_s[first:stop], MIN_EVIDENCE_S, free_ends=True)
+        doing[CALL], doing[IN_HAND] = on_phone & at_ear, on_phone & ~at_ear
+    for name, probability in probabilities.items():
+        first, stop = timeline.runs(doing[name])
+        confidence = timeline.mean(first, stop, in_every_frame(probability))
+        found.events.extend(events_from_runs(name, timeline, first, stop, confidence))
+    return found

@@ -1,6 +1,7 @@
-"""Measures from totals. Each is taken over the time in which it could be seen, and is empty without enough of it.
+"""Measures of any spans of a clip.
 
-Seconds and counts of any spans of a clip. They add up, so measures of minutes, epochs and groups all agree.
+`span_totals` gives seconds and counts, which add up, so that trips, minutes, epochs and groups all agree. `measures_of`
+then takes each over the time in which it could be seen, and leaves it empty without enough of that.
 """
 
 import math
@@ -24,7 +25,12 @@ from gpuface.core.event_settings import OTHER_ZONE, EventSettings
 
 MICROSLEEP_S, SLEEP_S, LONG_DISTRACTION_S = 1.0, 3.0, 3.0  # Euro NCAP's limits
 P80_OPENNESS = 0.2
+MIN_SEEN_S = 2.0  # a rate or share over less is empty
+DECIMALS = 4
+COUNTS = {"blinks", "long_closures", "microsleeps", "sleeps", "yawns", "looks_away", "long_looks", "glances"}
+COUNTS |= {"long_glances", "zone_changes", "long_distractions", "time_sharings"}
 
+Measures = dict[str, float | None]  # of one span, by name
 Totals = dict[str, np.ndarray]  # a value per span under each name. All are sums, but for "max:..." and "min:..."
 OFF_ROAD = "off_road"  # in place of a kind: unbroken times off the road, each of one or more glances
 ZONE = f"{EYES_OFF_ROAD}@"  # before a zone's name, in place of a kind: the glances to that zone
@@ -50,12 +56,12 @@ def span_totals(
     for zone in zones + sorted({glance.zone for glance in chosen[EYES_OFF_ROAD] if glance.zone} - {*zones}):
         chosen[ZONE + zone] = [glance for glance in chosen[EYES_OFF_ROAD] if glance.zone == zone]
         amounts[f"time:{ZONE}{zone}"] = frames_in(chosen[ZONE + zone], EYES_OFF_ROAD, len(states))
-    lengths = {kind: _Lengths(_times(own), spans, whole_events) for kind, own in chosen.items()}
+    lengths = {kind: _EventsInSpans(_times(own), spans, whole_events) for kind, own in chosen.items()}
 
     ends = states.time_s + states.duration_s
     for name, mask in {OFF_ROAD: states.eyes_off_road, "time_sharing": states.time_sharing}.items():
         first, stop = runs(mask, joined=states.time_s[1:] - ends[:-1] < ROUNDING_S)
-        lengths[name] = _Lengths(np.array([states.time_s[first], ends[stop - 1]]), spans, whole_events)
+        lengths[name] = _EventsInSpans(np.array([states.time_s[first], ends[stop - 1]]), spans, whole_events)
 
     totals = _time_totals(states, amounts, spans)
     totals["time_sharings"] = lengths.pop("time_sharing").count_from(0)
@@ -72,7 +78,7 @@ def span_totals(
 def glances_cut(events: Sequence[Event], start_s: np.ndarray, end_s: np.ndarray) -> np.ndarray:
     """How many glances cross an edge of each span."""
     glances = _times([event for event in events if event.kind == EYES_OFF_ROAD])
-    lengths = _Lengths(glances, np.array([start_s, end_s], float), whole_events=False)
+    lengths = _EventsInSpans(glances, np.array([start_s, end_s], float), whole_events=False)
     return lengths.sum(lengths.is_cut)
 
 
@@ -139,7 +145,7 @@ def _times(events: list[Event]) -> np.ndarray:
     return np.array(sorted((event.start_s, event.end_s) for event in events)).reshape(-1, 2).T
 
 
-class _Lengths:
+class _EventsInSpans:
     """An entry for each pair of a span and an event that it counts. A span's entries run from `first` to `stop`."""
 
     def __init__(self, events: np.ndarray, spans: np.ndarray, whole_events: bool) -> None:
@@ -162,15 +168,7 @@ class _Lengths:
         return running[self.stop] - running[self.first]
 
 
-MIN_SEEN_S = 2.0  # a rate or share over less is empty
-DECIMALS = 4
-COUNTS = {"blinks", "long_closures", "microsleeps", "sleeps", "yawns", "looks_away", "long_looks", "glances"}
-COUNTS |= {"long_glances", "zone_changes", "long_distractions", "time_sharings"}
-
-Measures = dict[str, float | None]
-
-
-class _Over:
+class _SeenTime:
     """Reads totals as measures over the time that one of them gives. Nothing found is 0 only where there is some."""
 
     def __init__(self, totals: Totals, seen: str) -> None:
@@ -190,7 +188,7 @@ class _Over:
 def measures_of(totals: Totals) -> dict[str, np.ndarray]:
     """A float per span under each measure's name; NaN where it is empty."""
     parts = ("eyes", "blinks", "mouth", "direction", "gaze", "glance")
-    eyes, blinks, mouth, head, gaze, glance = (_Over(totals, f"{part}_seen") for part in parts)
+    eyes, blinks, mouth, head, gaze, glance = (_SeenTime(totals, f"{part}_seen") for part in parts)
     measures = {
         "video_s": totals["video"],
         "eyes_seen_s": eyes.seen_s,
@@ -226,16 +224,16 @@ def measures_of(totals: Totals) -> dict[str, np.ndarray]:
         "off_road_longest_s": glance.total(f"max:{OFF_ROAD}"),
         "zone_changes": glance.total(f"count:{EYES_OFF_ROAD}") - totals[f"count:{OFF_ROAD}"],
     }
-    zones = {f"_{zone}": ZONE + zone for zone in _after(f"count:{ZONE}", totals)}
+    zones = {f"_{zone}": ZONE + zone for zone in _names_after(f"count:{ZONE}", totals)}
     for suffix, kind in ({"": EYES_OFF_ROAD} | zones).items():
         measures[f"eyes_off_road_s{suffix}"] = glance.total(f"time:{kind}")
         measures[f"glances{suffix}"] = glance.total(f"count:{kind}")
         measures[f"glance_mean_s{suffix}"] = glance.mean_length(kind)
         measures[f"glance_longest_s{suffix}"] = glance.total(f"max:{kind}")
         measures[f"long_glances{suffix}"] = glance.total(f"long:{kind if suffix else OFF_ROAD}")
-    for name in _after(f"{ACTIVITY}doing:", totals):
+    for name in _names_after(f"{ACTIVITY}doing:", totals):
         # A coder may add an activity that was not looked for. It then has a time, but no share.
-        seen, known, judged = (_Over(totals, f"{ACTIVITY}{part}:{name}") for part in ("seen", "known", "judged"))
+        seen, known, judged = (_SeenTime(totals, f"{ACTIVITY}{part}:{name}") for part in ("seen", "known", "judged"))
         measures[f"{name}_s"] = known.total(f"{ACTIVITY}doing:{name}")
         measures[f"{name}_share"] = seen.share(f"{ACTIVITY}doing_seen:{name}")
         measures[f"{name}_seen_s"] = seen.seen_s
@@ -259,5 +257,5 @@ def measure_rows(measures: dict[str, np.ndarray]) -> list[Measures]:
     return [dict(zip(measures, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def _after(prefix: str, totals: Totals) -> list[str]:
+def _names_after(prefix: str, totals: Totals) -> list[str]:
     return [name.removeprefix(prefix) for name in totals if name.startswith(prefix)]

@@ -85,9 +85,9 @@ class Signals:
 
 
 def signals_from(
-    columns: Columns, settings: EventSettings, unseen: tuple[tuple[float, float], ...] = (), video: Video = NO_VIDEO
+    columns: Columns, settings: EventSettings, video: Video, ignored: np.ndarray | bool = False
 ) -> Signals:
-    """`unseen` are spans of seconds whose estimates a reviewer rejected."""
+    """Nothing is seen in the frames (N,) that are `ignored`."""
     timeline = Timeline(columns["time_s"])
     absent = np.full(len(timeline), np.nan, np.float32)
 
@@ -95,14 +95,12 @@ def signals_from(
         return columns.get(name, absent)
 
     frozen = column("frozen") > 0
-    head = (column("head_source") > 0) & ~frozen
+    head = (column("head_source") > 0) & ~(frozen | ignored)
     small_face = head & (column("interocular_px") < MIN_FACE_PX)
     if small_face.any():
         small_face = head & (timeline.average(column("interocular_px"), MAX_LOST_FACE_S) < MIN_FACE_PX)
     if not video.get("view", {}).get("region_named"):
         head &= ~small_face
-    for span in unseen:
-        head[slice(*np.searchsorted((timeline.starts + timeline.ends) / 2, span))] = False
 
     # Landmarks fitted to the back of a head or to a hand still give angles, and gaps that look sure of themselves.
     pose = Angles(column("yaw"), column("pitch"))

@@ -88,7 +88,8 @@ def find_face_states(signals: Signals, baseline: Baseline, model: StateModel, se
     gapes, yawn = spells_of(mouth, ~signals.head, settings.yawn_s - ROUNDING_S)
     is_yawn = (yawn > 0) & (timeline.seconds(*gapes) <= max(MAX_YAWN_S, 2 * settings.yawn_s))
     yawns = _chosen(gapes, is_yawn)
-    yawning, near_yawn = timeline.mask(*yawns), timeline.mask(*timeline.widened(*yawns, YAWN_MARGIN_S))
+    yawning = timeline.mask(*yawns)
+    near_yawn = timeline.near(yawning, YAWN_MARGIN_S)
 
     lids_down = model.log_odds("lids_down", evidence | {"yawning": near_yawn})
     spells, surest = spells_of(lids_down, near_yawn, settings.long_closure_s + ROUNDING_S)

@@ -1,8 +1,6 @@
-"""What was decided about each frame. Measures, exports and the review page read this, so each rule is written once.
+"""What was decided about a clip: its events, and the states of each frame.
 
-Events: stretches of frames in which something happened.
-
-Views of a clip's states that tables, figures and fitting share.
+Measures, exports and the review page only read these, so each rule is written once.
 """
 
 from collections.abc import Iterable, Sequence
@@ -19,9 +17,23 @@ KINDS = ("blink", "long_closure", "yawn", "head_off_road", "eyes_off_road")
 BLINK, LONG_CLOSURE, YAWN, HEAD_OFF_ROAD, EYES_OFF_ROAD = KINDS
 DIRECTIONS = ("left", "right", "up", "down")  # the driver's own
 
+# Each built-in kind has a state of its own name. This is the state that says whether it could have been seen.
+SEEN_FIELD = dict(zip(KINDS, ("eyes_seen", "eyes_seen", "mouth_seen", "direction_seen", "glance_seen"), strict=True))
+# The same for each other yes or no.
+DEPENDS_ON = {
+    "eyes_shut": "eyes_seen",
+    "head_centred": "direction_seen",
+    "head_only": "glance_seen",
+    "time_sharing": "glance_seen",
+    "gaze_centred": "gaze_seen",
+}
+SEEN_SUFFIX = "_seen"  # of the column that says so for an activity
+
 
 @dataclass(frozen=True, slots=True)
 class Event:
+    """A run of frames in which something happened."""
+
     kind: str
     start_frame: int
     end_frame: int  # inclusive
@@ -65,9 +77,6 @@ def frames_in(events: Iterable[Event], kind: str, frame_count: int) -> np.ndarra
     return inside
 
 
-SEEN_SUFFIX = "_seen"
-
-
 class ActivityStates(NamedTuple):
     doing: np.ndarray
     seen: np.ndarray  # the activity was looked for in this frame
@@ -78,9 +87,7 @@ class States:
     """One value per frame, after corrections. A field is boolean unless its comment gives a unit."""
 
     time_s: np.ndarray  # float64: when the frame begins
-    duration_s: (
-        np.ndarray
-    )  # float64: until the next frame, or a usual interval where video is missing; 0 if not analysed
+    duration_s: np.ndarray  # float64: as on a `Timeline`; 0 if the frame was not analysed
     frozen: np.ndarray
 
     eyes_seen: np.ndarray  # open can be told from shut
@@ -149,19 +156,6 @@ class States:
 
 
 STATE_COLUMNS = tuple(column.name for column in fields(States) if column.name != "activities")
-
-# Each built-in kind of event has a field of its own name. This is the field that says whether it could have been seen.
-SEEN_FIELD = dict(zip(KINDS, ("eyes_seen", "eyes_seen", "mouth_seen", "direction_seen", "glance_seen"), strict=True))
-
-
-# Each decision that is no kind of event, and the field that says whether it could be made.
-DEPENDS_ON = {
-    "eyes_shut": "eyes_seen",
-    "head_centred": "direction_seen",
-    "head_only": "glance_seen",
-    "time_sharing": "glance_seen",
-    "gaze_centred": "gaze_seen",
-}
 
 
 def undecided(states: States) -> dict[str, np.ndarray]:

@@ -1,10 +1,8 @@
 """Frames as stretches of time, so that rules are written in seconds and hold at any frame rate.
 
-The one model over time that every decision uses: a hidden Markov model with two states, off and on.
-
-Each frame gives evidence for "on", such as log odds, which counts for as long as the frame lasts. Changing state has
-a price, so the best path holds an episode only if the evidence in it adds up to `min_evidence_s`, and breaks one only
-where the evidence against does. As all of it is in seconds, the frame rate does not matter.
+Decisions over time use one hidden Markov model, with the states off and on. Each frame gives evidence for "on", such as
+log odds, which counts for as long as the frame lasts. Changing state has a price, so the best path holds an episode
+only if the evidence in it adds up to `min_evidence_s`, and breaks one only where the evidence against does.
 """
 
 from copy import copy
@@ -17,6 +15,7 @@ MAX_FRAME_S = 2.0  # and a longer one always is
 MISSING_RATIO = 2.5  # of the intervals nearby
 MAX_BLINK_FRAME_S = 0.21  # below 5 frames a second, most blinks fall between frames
 ROUNDING_S = 1e-4  # so that fifteen frames at 30 a second are not "over 0.5 s"
+TIE_S = 1e-6  # evidence this close to a limit has reached it
 
 Runs = tuple[np.ndarray, np.ndarray]  # `first` and `stop`
 
@@ -90,8 +89,13 @@ class Timeline:
         return np.searchsorted(self.starts, earliest), np.searchsorted(self.ends, latest, "right")
 
     def mask(self, first: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        """Which frames lie in a run."""
         edges = np.bincount(first, minlength=len(self) + 1) - np.bincount(stop, minlength=len(self) + 1)
         return edges.cumsum()[:-1] > 0
+
+    def near(self, marked: np.ndarray, reach_s: float) -> np.ndarray:
+        """Which frames lie within `reach_s` of a marked one."""
+        return self.mask(*self.widened(*self.runs(marked), reach_s))
 
     def by_frame(self, first: np.ndarray, stop: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Each run's value in all of its frames, and NaN outside the runs."""
@@ -113,7 +117,7 @@ class Timeline:
         return mask | self.mask(first[fill], stop[fill])
 
 
-def runs(mask: np.ndarray, joined: np.ndarray) -> Runs:
+def runs(mask: np.ndarray, joined: np.ndarray | bool = True) -> Runs:
     """`first` and `stop` of each run of true frames. A run also ends at a frame that is not `joined` to the next."""
     continues = mask[:-1] & mask[1:] & joined
     opens, closes = mask.copy(), mask.copy()
@@ -144,9 +148,6 @@ def extremes(extreme: np.ufunc, values: np.ndarray, first: np.ndarray, stop: np.
     found = np.empty(len(first))
     found[order] = extreme.reduceat(np.append(values, np.nan), bounds)[::2]
     return np.where(stop > first, found, np.nan)
-
-
-TIE_S = 1e-6
 
 
 def episodes(timeline: Timeline, evidence: np.ndarray, min_evidence_s: float) -> Runs:

@@ -10,7 +10,7 @@ import tomli_w
 
 from gpuface.activity.wordings import fit_activity
 from gpuface.batch.findings import ACTIVITY_MODEL
-from gpuface.behaviour.fitting import Cases, Example, fit_state_model
+from gpuface.behaviour.fitting import Cases, cases_of, fit_state_model
 from gpuface.behaviour.states import EYES_OFF_ROAD, directions
 from gpuface.core.activities import EMBEDDING, embeddings_by_row
 from gpuface.core.columns import Columns
@@ -104,7 +104,7 @@ def _lesson(clip: StoredClip, coding: Coding, given: dict[str, Any]) -> Lesson:
     ours, coded = _rated(clip, signals, coding, given)
     coding.check_clock(ours)
     of_states = {kind: coded[kind] for kind in BUILT_IN if kind in coded}
-    cases = Example(signals, ours.settings, of_states, clip.info).cases if of_states else {}
+    cases = cases_of(signals, ours.settings, of_states, clip.info) if of_states else {}
 
     pictures = {}
     for kind in coded.keys() - of_states.keys():
@@ -166,7 +166,7 @@ def _learn(lessons: Sequence[Lesson], start: EventSettings) -> dict[str, Any]:
         if labels.any() and not labels.all():
             activities[kind] = fit_activity(kind, embeddings, labels, start, models.pop())
     return {
-        STATES: fit_state_model(lessons, start.states),  # type: ignore[arg-type]
+        STATES: fit_state_model((lesson.cases for lesson in lessons), start.states),
         ZONES: _fit_zones([glance for lesson in lessons for glance in lesson.glances], start.zones),
         ACTIVITIES: activities,
     }
