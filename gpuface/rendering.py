@@ -104,7 +104,7 @@ class Scene:
         return (255 * moment.exposure * image + grain).round().clip(0, 255).astype(np.uint8)
 
     def truth(self, moments: list[Moment]) -> Columns:
-        """The frame table's measurements for `moments`. Landmarks are ICT-FaceKit's own 68 vertices."""
+        """Returns the frame table's columns for `moments`. Landmarks are ICT-FaceKit's own 68 vertices."""
         marks = np.stack([self._place(moment)[self.head.landmark_vertices] for moment in moments])  # (T, 68, 3)
         x, y = marks[..., 0], marks[..., 1]
         heads = np.stack([rotation_of(*moment.angles) for moment in moments])  # (T, 3, 3)
@@ -135,7 +135,7 @@ class Scene:
         return points + np.array([*(self.origin + moment.shift), 0])
 
     def _draw_cabin(self) -> np.ndarray:
-        """What lies behind the head, laid out in millimetres around it. Nothing has the colour of skin."""
+        """Draws what lies behind the head, laid out in millimetres around it. Nothing has the colour of skin."""
         width, height = (OVERSAMPLING * side for side in self.size)
         image = np.full((height, width, 3), (0.30, 0.31, 0.33), np.float32)
 
@@ -217,7 +217,7 @@ def _distance_to_line(points: np.ndarray, corners: np.ndarray) -> np.ndarray:
 
 
 def write_clip(path: Path, frames: Iterable[np.ndarray], fps: int, quality: int) -> None:
-    """RGB `frames` as H.264 with a key frame each second; `quality` is x264's CRF."""
+    """Writes RGB `frames` as H.264 with a key frame each second; `quality` is x264's CRF."""
     with av.open(str(path.resolve()), "w") as container:
         # With AVX-512, x264 otherwise writes another file each time.
         repeatable = {"threads": "1", "x264-params": "cpu-independent=1"}

@@ -22,7 +22,7 @@ SPARE_LOOKS = 2  # beyond that mean, as a short clip may be all action
 
 
 def upper_body(frame: np.ndarray, head: Heads) -> np.ndarray:
-    """The uint8 square (SIDE, SIDE) around one head in a gray frame. It is black if the head is unknown."""
+    """Cuts the uint8 square (SIDE, SIDE) around one head in a gray frame. It is black if the head is unknown."""
     if not head.known[0]:
         return np.zeros((SIDE, SIDE), np.uint8)
     side = int(np.clip(round(BODY_HEADS * head.size[0]), 1, 2 * max(frame.shape)))
@@ -37,7 +37,7 @@ def picture_records(pictures: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
 
 
 def choose_looks(frames: np.ndarray, times: np.ndarray, heads: Heads) -> np.ndarray:
-    """The numbers of the frames (N, H, W) of one window to look at.
+    """Returns the numbers of those frames (N, H, W) of a window that the model looks at.
 
     Each stretch between two ticks earns a share of a look by its length, and by how much the picture changes in it.
     """

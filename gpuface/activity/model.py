@@ -73,7 +73,7 @@ def model_hash(folder: Path) -> str:
 
 
 def load_pretrained(class_name: str, folder: Path) -> Any:
-    """One part of the model, such as `SiglipVisionModel`. The other parts' weights are not read."""
+    """Loads one part of the model, such as `SiglipVisionModel`. The other parts' weights are not read."""
     import transformers
 
     logs = transformers.logging
@@ -91,7 +91,7 @@ def load_pretrained(class_name: str, folder: Path) -> Any:
 
 
 def embed_sentences(folder: Path, sentences: Sequence[str]) -> tuple[np.ndarray, float]:
-    """Their embeddings (N, D), and the factor by which the model turns a cosine into log odds."""
+    """Returns their embeddings (N, D), and the factor by which the model turns a cosine into log odds."""
     import torch
 
     model, tokenizer = load_pretrained("SiglipModel", folder), load_pretrained("AutoTokenizer", folder)

@@ -101,7 +101,7 @@ def cut_patch(picture: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def picture_features(features: list[Feature], patches: Tensor, points: Tensor) -> dict[str, Tensor]:
-    """(B, size) for each of the HOG `features`, from uint8 `patches` (B, 1 or 3, S, S) and `points` (B, 6, 2) there."""
+    """Returns each HOG feature (B, size) of uint8 `patches` (B, 1 or 3, S, S) with their `points` (B, 6, 2)."""
     pixels = patches.float()
     is_colour = pixels.shape[1] == 3
     gray = (pixels * pixels.new_tensor(LUMA).view(3, 1, 1)).sum(1, keepdim=True) if is_colour else pixels

@@ -80,7 +80,8 @@ def compare(
         kind, groups = "people", labels.people[samples.rows]
     if len(set(groups)) == 1:
         log.info("There is one sequence, so none can be left out: the random folds' errors will be too low.")
-    folds, scores, rows = min(folds, len(targets)), {}, []
+    folds = min(folds, len(targets))
+    scores, rows = {}, []
     for name, inputs in samples.inputs.items():
         log.info("Cross-validating %s", name)
         scores[name] = cross_validate(inputs, targets, groups, folds, options.max_epochs, options.seed)

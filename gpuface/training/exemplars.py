@@ -102,7 +102,7 @@ def normalised(shapes: np.ndarray) -> np.ndarray:
 
 
 def mean_shape(points: np.ndarray, rotations: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    """The symmetric (68, 3) shape that best projects onto `points` (N, 68, 2) under `rotations` (N, 3, 3).
+    """Finds the symmetric shape (68, 3) that best projects onto `points` (N, 68, 2) under `rotations` (N, 3, 3).
 
     `prior` counts as one more view from every side, so it settles the depth when all the faces are frontal.
     """
@@ -121,7 +121,7 @@ def visible(shape: np.ndarray, rotations: np.ndarray) -> np.ndarray:
 
 
 def structure_from_motion(points: np.ndarray, rotations: np.ndarray, seen: np.ndarray, rounds: int = 12) -> np.ndarray:
-    """One rigid (68, 3) shape from its views `points` (N, 68, 2), of which only those `seen` (N, 68) are read.
+    """Recovers one rigid shape (68, 3) from its views `points` (N, 68, 2), reading only those `seen` (N, 68).
 
     Alternates between triangulating the points and refitting the weak-perspective cameras, which start from the
     rough `rotations` (N, 3, 3). A point that was not seen from two different enough directions is NaN.
@@ -151,7 +151,7 @@ def structure_from_motion(points: np.ndarray, rotations: np.ndarray, seen: np.nd
 
 
 def aligned(shape: np.ndarray, reference: np.ndarray) -> np.ndarray:
-    """`shape` (68, 3), which may hold NaN, turned, scaled and moved onto `reference`."""
+    """Turns, scales and moves a `shape` (68, 3), which may hold NaN, onto `reference`."""
     known = np.isfinite(shape[:, 0])
     if not known.any():
         return shape
@@ -162,7 +162,7 @@ def aligned(shape: np.ndarray, reference: np.ndarray) -> np.ndarray:
 
 
 def fill_and_denoise(shapes: np.ndarray, start: np.ndarray, rounds: int = 30) -> np.ndarray:
-    """EM for probabilistic PCA: `shapes` (N, 68, 3) with less noise and with NaN filled, beginning from `start`."""
+    """Fills the NaN in `shapes` (N, 68, 3) and lessens their noise, by EM for probabilistic PCA from `start`."""
     flat = shapes.reshape(len(shapes), -1)
     known = np.isfinite(flat)
     model = np.broadcast_to(start.ravel(), flat.shape)
@@ -195,7 +195,7 @@ def ict_shapes(head: Head, neutral: np.ndarray, count: int, random: np.random.Ge
 
 
 def _view_groups(corpus: Corpus, limit: int, random: np.random.Generator) -> list[np.ndarray]:
-    """Rows of up to `limit` sets of views, each of one person and spread over that person's range of yaw."""
+    """Picks the rows of up to `limit` sets of views, each spread over one person's range of yaw."""
     people = [np.flatnonzero(corpus.person == person) for person in np.unique(corpus.person[corpus.person >= 0])]
     people = [rows for rows in people if len(rows) >= MIN_VIEWS and np.ptp(corpus.angles[rows, 0]) > MIN_BASELINE_DEG]
     groups = []
@@ -208,6 +208,7 @@ def _view_groups(corpus: Corpus, limit: int, random: np.random.Generator) -> lis
 
 
 def build_votes(corpus: Corpus, run: TrainingRun) -> dict[str, Tensor]:
+    """Clusters descriptors into words, and learns where the landmarks lie from each word."""
     torch.manual_seed(run.seed)
     # Every yaw is drawn equally often, as in the paper's Multi-PIE, or turned heads are outvoted.
     band = (np.abs(corpus.angles[:, 0]) // 10).astype(int).clip(max=8)
@@ -252,7 +253,7 @@ def _vocabulary(maker: SceneMaker, run: TrainingRun) -> tuple[Tensor, Tensor, Te
 
 
 def _offsets_of_words(maker: SceneMaker, vocabulary: Vocabulary, run: TrainingRun) -> tuple[Tensor, Tensor]:
-    """Where each landmark lies from each word, in cells: histograms (W, 15, 15, 68) and variances (W, 68)."""
+    """Returns histograms (W, 15, 15, 68) and variances (W, 68) of each landmark's offset from a word, in cells."""
     counts = torch.zeros(WORDS * _SPAN * _SPAN * LANDMARKS)
     seen = torch.zeros(WORDS)
     sums, squares = torch.zeros(2, WORDS, LANDMARKS, 2)
@@ -279,7 +280,7 @@ def _offsets_of_words(maker: SceneMaker, vocabulary: Vocabulary, run: TrainingRu
 
 
 def _strongest(shares: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
-    """Offset histograms (W, 15, 15, 68) and variances (W, 68) -> each word's weights and bins (W, V)."""
+    """Keeps each word's best votes, as weights and bins (W, V), from what `_offsets_of_words` gives."""
     taps = torch.tensor([1.0, 2, 1])
     kernel = taps.outer(taps).expand(LANDMARKS, 1, 3, 3)
     smooth = F.conv2d(shares.permute(0, 3, 1, 2), kernel, padding=1, groups=LANDMARKS)
@@ -295,6 +296,7 @@ def _strongest(shares: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def build_exemplar_patches(corpus: Corpus, run: TrainingRun) -> dict[str, Tensor]:
+    """Chooses the eyes and mouths whose gaps a new patch takes, if it looks most like them."""
     torch.manual_seed(run.seed)
     how_often = (1 + 2 * (corpus.gaps[:, 2] > WIDE_MOUTH)) * corpus.fine + 1e-9
     maker = SceneMaker(corpus, PATCH_SCENES, run.seed, weights=how_often)
@@ -331,7 +333,7 @@ def _chosen_patches(name: str, parts: slice, scenes: Scenes, probes: Scenes, run
 
 
 def _labelled_patches(scenes: Scenes, parts: slice, error: float) -> tuple[Tensor, Tensor]:
-    """Patches (N, 32, 32) and their gaps (N,)."""
+    """Returns patches (N, 32, 32) and their gaps (N,)."""
     gaps = scenes.gaps[:, parts]
     is_known = gaps.isfinite()
     return misplaced_patches(scenes, parts, error)[is_known], gaps[is_known]

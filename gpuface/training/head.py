@@ -63,13 +63,13 @@ class Head:
         return self.vertices + thickness_mm * (hair_share(self.vertices) * (self.part == SKIN))[:, None] * outwards
 
     def turned(self, vertices: np.ndarray, rotation: np.ndarray) -> np.ndarray:
-        """`vertices` (V, 3) with the head turned on its neck by a `rotation` (3, 3)."""
+        """Turns the head's `vertices` (V, 3) on its neck by a `rotation` (3, 3)."""
         from_neck = vertices - NECK_MM
         return vertices + self.share_of_turn * (from_neck @ rotation.T - from_neck)
 
 
 def ramp(values: np.ndarray, start: float, stop: float) -> np.ndarray:
-    """Smoothly from 0 at `start` to 1 at `stop`."""
+    """Rises smoothly from 0 at `start` to 1 at `stop`."""
     share = np.clip((values - start) / (stop - start), 0, 1)
     return share * share * (3 - 2 * share)
 
@@ -80,7 +80,7 @@ def rotation_of(yaw: float, pitch: float, roll: float) -> np.ndarray:
 
 
 def load_head(ict_path: Path | None = None) -> Head:
-    """The bundled head, or the same from the full model's `ict_facekit.npz`."""
+    """Loads the bundled head, or the same from the full model's `ict_facekit.npz`."""
     arrays = load_file(HEAD) if ict_path is None else reduced(ict_path)
     names = np.array(arrays.pop("expression_names").tobytes().decode().split())
     widened = {name: a.astype(np.float32 if a.dtype.kind == "f" else np.int64) for name, a in arrays.items()}
@@ -124,7 +124,7 @@ def hair_share(vertices: np.ndarray) -> np.ndarray:
 
 @njit(cache=True)
 def draw_triangles(image: np.ndarray, points: np.ndarray, colours: np.ndarray, triangles: np.ndarray) -> None:
-    """Paint the nearest of `triangles` (T, 3) on `image` (H, W, C), blending the `colours` (V, C) of their corners.
+    """Paints the nearest of `triangles` (T, 3) on `image` (H, W, C), blending the `colours` (V, C) of their corners.
 
     `points` (V, 3) are x and y in pixels, and depth.
     """

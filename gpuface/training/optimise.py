@@ -110,7 +110,7 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def laplace(error: Tensor, expected: Tensor, usual: float) -> Tensor:
-    """Least where `expected` is the mean of `error`."""
+    """A loss that is least where `expected` is the mean of `error`."""
     return error / expected + (expected / usual).log()
 
 
@@ -121,5 +121,5 @@ def gap_loss(gap: Tensor, expected_error: Tensor, labels: Tensor, usual_error: f
 
 
 def decided(value: Tensor, max_no: float, min_yes: float) -> Tensor:
-    """A label: 0 below `max_no`, 1 above `min_yes`, and NaN between them."""
+    """Makes a label: 0 below `max_no`, 1 above `min_yes`, and NaN between them."""
     return torch.where(value > min_yes, 1, torch.where(value < max_no, 0, torch.nan))

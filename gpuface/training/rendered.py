@@ -113,7 +113,7 @@ class Bust:
         return (millimetres - mesh.NECK_MM) @ rotation.T / self.head.interocular
 
     def _fitted(self, face: Portrait) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The mesh (V, 3) and landmarks (68, 3) bent to match the photo, and the photo's shade (V,) at each vertex."""
+        """Bends the mesh (V, 3) and landmarks (68, 3) to the photo. Also returns its shade (V,) at each vertex."""
         head = self.head
         to_photo = (face.axes / head.interocular).astype(np.float32)  # (2, 3)
         misses = face.landmarks - head.landmarks @ to_photo.T
@@ -158,7 +158,7 @@ class Bust:
         return 1 + looks.contrast**2 * rng.uniform(0, 0.8) * (lit - 0.85)
 
     def _torso(self, backdrop: np.ndarray, cloth: np.ndarray, body: np.ndarray, camera: _Camera) -> np.ndarray:
-        """The oversampled picture that the rest is painted on."""
+        """Makes the oversampled picture that the rest is painted on."""
         shape = (OVERSAMPLING * STORED_PX,) * 2
         is_torso = np.zeros(shape, np.uint8)
         cv2.fillPoly(is_torso, [self._outline(_HALF_TORSO_MM, body, camera)], 1)
@@ -186,7 +186,7 @@ class Bust:
         cv2.ellipse(canvas, ((x, top + length / 2), (width, length), 0), hair, -1)
 
     def _outline(self, right_half: np.ndarray, body: np.ndarray, camera: _Camera) -> np.ndarray:
-        """The canvas pixels of a symmetric shape on the body."""
+        """Returns the canvas pixels of a symmetric shape on the body."""
         whole = np.r_[right_half, right_half[::-1] * (-1, 1, 1)]
         return camera.pixels(self._from_neck(whole, body), OVERSAMPLING)[:, :2].astype(np.int32)
 
@@ -229,7 +229,7 @@ def _render(corpus: Corpus, run: TrainingRun) -> list[Portrait]:
 
 
 def _facing_camera(rng: np.random.Generator) -> np.ndarray:
-    """Yaw, pitch and roll. Some are mild, or a network would read a steep pitch from the rendered look alone."""
+    """Draws three angles. Some are mild, or a network would read a steep pitch from the rendered look alone."""
     kind = rng.random()
     if kind < 0.52:
         return np.array([rng.normal(0, 22), rng.uniform(25, 70), 0])

@@ -24,6 +24,8 @@ EYES, MOUTH = slice(0, 2), slice(2, 3)  # among the three parts
 
 @dataclass(frozen=True)
 class SceneMix:
+    """What one network's scenes are like."""
+
     size: int = 112  # pixels, as are the next two
     interocular: tuple[float, float] = (22, 36)
     shift: float = 4
@@ -236,12 +238,12 @@ def _pose_weights(corpus: Corpus) -> np.ndarray:
 
 
 def around(*shape: int) -> Tensor:
-    """Uniform between -1 and 1."""
+    """Draws uniform numbers between -1 and 1."""
     return torch.rand(shape) * 2 - 1
 
 
 def rough_cells(scenes: Scenes, error: float | Tensor = 1) -> tuple[Tensor, Tensor]:
-    """Gradient cells (B, 29, 29, 8) and their placements, from boxes off by `error` times what users are allowed."""
+    """Returns gradient cells (B, 29, 29, 8) and their placements, from boxes off by `error` times the usual most."""
     count = len(scenes.pictures)
     shift = (MAX_SHIFT * error * scenes.interocular)[:, None] * around(count, 2)
     zoom = (MAX_LOG_ZOOM * error * around(count)).exp()

@@ -47,7 +47,7 @@ DROWSY = Borders(0.055, lid_raised=(0.5, 0.7), min_open_gap=0.035, shows_squints
 
 
 class Shares(NamedTuple):
-    """Of the faces whose eyes are open in the photo."""
+    """What is done to the faces whose eyes are open in the photo, as shares of them."""
 
     drawn: float = 0.15  # get a drawn eyeball at an exact angle
     shifted: float = 0.3  # of the others: their own iris slides
@@ -274,7 +274,7 @@ def _stretched_skin(photos: EyePhotos, pose: EyePose, places: XY, lids: _Lids, d
 
 
 def _shifted_eyeball(photos: EyePhotos, pose: EyePose, places: XY, lids: _Lids) -> Tensor:
-    """The photo's own, from between its old lids. The corners stay put."""
+    """Takes the photo's own eyeball from between its old lids. The corners stay put."""
     x = places.x - (1.4 * lids.arch).clamp_(max=1) * pose.iris_shift.x
     down = lids.down - lids.arch * pose.iris_shift.y
     down.clamp_(lids.arch * per_eye(photos.upper), lids.arch * per_eye(photos.lower))
@@ -282,7 +282,7 @@ def _shifted_eyeball(photos: EyePhotos, pose: EyePose, places: XY, lids: _Lids) 
 
 
 def _lashes(pose: EyePose, lids: _Lids, smoothing: Tensor, infrared: Tensor, dice: Dice) -> Tensor:
-    """How much they darken each pixel. Those of a shut eye hang below the lid's edge, and look thicker."""
+    """Returns how much the lashes darken each pixel. A shut eye's hang below the lid's edge, and look thicker."""
     thickened = torch.where(infrared, 0.65, 1 + dice.uniform(0, 0.8) * pose.closure)
     width = dice.log_uniform(0.018, 0.055) * thickened
     upper_line = spot(lids.across / 1.35, lids.below_upper / width + (0.4 - 0.7 * pose.closure)).sqrt_()
