@@ -10,6 +10,7 @@ import tomli_w
 
 from gpuface.activity.wordings import fit_activity
 from gpuface.batch.findings import ACTIVITY_MODEL
+from gpuface.behaviour.findings import RULES
 from gpuface.behaviour.fitting import Cases, cases_of, fit_state_model
 from gpuface.behaviour.states import EYES_OFF_ROAD, directions
 from gpuface.core.activities import EMBEDDING, embeddings_by_row
@@ -87,7 +88,8 @@ def _rated(
     clip: StoredClip, signals: Columns, coding: Coding, changes: dict[str, Any]
 ) -> tuple[GpufaceRating, Columns]:
     """gpuface's events with these changes to the settings, and by kind the coding of each frame: 1, 0 or NaN."""
-    ours = GpufaceRating(clip, anew=(signals, clip.settings().model_copy(update=changes)))
+    is_stored = not changes and clip.record.rules == RULES
+    ours = GpufaceRating(clip, anew=None if is_stored else (signals, clip.settings().model_copy(update=changes)))
     is_analysed = ours.analysed.covers(ours.middles)
     coded = {}
     for kind in coding.kinds:
