@@ -64,9 +64,9 @@ def run(
     from gpuface.batch.run import run_batch
 
     if pose_model:
-        from gpuface.pose_features.features import PoseColumns
+        from gpuface.pose_features.model import PoseModel
 
-        options["pose_model"] = PoseColumns(pose_model)
+        options["pose_model"] = PoseModel.load(pose_model)
     return run_batch(inputs, output, config, **options)
 
 

@@ -14,10 +14,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gpuface.pose_features.model import DIRECTIONS, Feature, PoseModel, has_face
+from gpuface.pose_features.model import DIRECTIONS, Feature, has_face
 from gpuface.video.in_memory import LUMA
 
-PoseColumns = PoseModel.load
 PATCH = 128  # pixels across the surroundings of a face
 PATCH_FACES = 2.8  # a patch's side, in distances between the outer eye corners
 BATCH = 64
