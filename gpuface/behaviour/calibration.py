@@ -274,9 +274,11 @@ def _changes(samples: Samples, signals: Signals, settings: EventSettings) -> lis
         found += _split(whole, durations, shows_usual_gap)
 
     # Changes that lie close together are one. The head tells the moment best, so its changes came first.
+    elapsed_s = durations.cumsum()
+    apart_s = MIN_STRETCH_S if signals.in_burst.any() else LONG_ABSENCE_S  # a sample tells moments only roughly
     changes: list[int] = []
     for change in found:
-        if (np.abs(timeline.starts[changes] - timeline.starts[change]) > LONG_ABSENCE_S).all():
+        if (np.abs(elapsed_s[changes] - elapsed_s[change]) > apart_s).all():
             changes.append(change)
     return sorted(changes)
 
