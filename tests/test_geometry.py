@@ -12,7 +12,7 @@ from gpuface.core.geometry import (
     rotation_from_angles,
 )
 from gpuface.face.shape import Fit
-from gpuface.kernels.crop import placement_at
+from gpuface.kernels.crop import inverse, placement_at
 from gpuface.training.head import load_head
 
 poses = st.tuples(st.floats(-170, 170), st.floats(-80, 80), st.floats(-170, 170)).map(
@@ -48,7 +48,7 @@ def test_a_moved_fit_keeps_its_pose_and_landmarks_together(angles, tilt, step):
     found, size = fit_weak_perspective(SHAPE, moved.landmarks)
     np.testing.assert_allclose(moved.rotation, found, atol=1e-6)
     np.testing.assert_allclose(moved.interocular, size)
-    np.testing.assert_allclose(moved.within(placement).landmarks, fit.landmarks, atol=1e-6)
+    np.testing.assert_allclose(moved.moved(inverse(placement)).landmarks, fit.landmarks, atol=1e-6)
 
 
 def test_mirroring_swaps_the_sides():

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gpuface.core.geometry import part_centres
-from gpuface.kernels.crop import ALIGNED_INTEROCULAR, inverse, placement_at, to_frame, warp
+from gpuface.kernels.crop import ALIGNED_INTEROCULAR, placement_at, to_frame, warp
 
 PATCH = 32  # pixels across a patch
 EYE_INTEROCULAR, MOUTH_INTEROCULAR = 30.0, 21.0  # patch pixels per interocular distance; a yawn needs the room
@@ -24,9 +24,6 @@ class Fit(NamedTuple):
         x_row, y_row, z_row = self.rotation.split(1, 1)
         rotation = torch.cat([(along_x * x_row).addcmul(along_y, y_row), z_row], 1)
         return Fit(to_frame(self.landmarks, placement), rotation, self.interocular * step)
-
-    def within(self, placement: Tensor) -> "Fit":
-        return self.moved(inverse(placement))
 
     def centre(self) -> Tensor:
         return self.landmarks.amin(1).lerp(self.landmarks.amax(1), 0.5)

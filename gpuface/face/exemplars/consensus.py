@@ -20,7 +20,6 @@ ACCUMULATOR = DESCRIPTORS + 2 * REACH  # cells across the area that votes can la
 RIM = (ACCUMULATOR - CELLS) // 2  # of which this much lies outside the crop on each side
 UNIFORM = 0.1  # share of each map spread evenly, so that one landmark without votes cannot veto a shape
 EXCLUDED = 2  # cells around a landmark's first candidate in which the second is not sought
-INNER = CELLS - 2  # cells across those that have four neighbours
 
 
 # One landmark from each region: four points close together, or in one plane, say little about a turn.
@@ -84,7 +83,7 @@ def _origins(every: int) -> Tensor:
 
 
 def _inner_cells() -> Tensor:
-    """x and y (INNER², 2) of each."""
+    """Returns x and y (27², 2) of the cells that have four neighbours."""
     steps = torch.arange(1, CELLS - 1)
     return torch.cartesian_prod(steps, steps).flip(1)
 
@@ -97,7 +96,7 @@ def _are_near() -> Tensor:
 
 @per_device
 def _with_neighbours() -> Tensor:
-    """Returns each inner cell's place in a flat map, then those left of, above, right of and below it (INNER², 5)."""
+    """Returns each inner cell's place in a flat map, then those left of, above, right of and below it (27², 5)."""
     x, y = _inner_cells().unbind(1)
     return (y * CELLS + x)[:, None] + torch.tensor([0, -1, -CELLS, 1, CELLS])
 
