@@ -9,6 +9,7 @@ import videos
 from batch_support import contents, make_clip, notes, run, run_inline, summary
 from hypothesis import given
 from hypothesis import strategies as st
+from trips import Trip
 from videos import COUNT, FPS, INTACT, number_of, numbered
 
 import gpuface
@@ -202,6 +203,23 @@ def test_a_later_run_analyses_only_the_new_epochs_and_gives_what_one_run_would(t
     assert {"window1", "window2", "window5"} & {step for _, _, step in notes(trip)} == {"window5"}  # each lasts 40 s
     run_inline(trip, out.with_name("once"), epochs=write_epochs(trip, *both, *old), table_format=table_format)
     assert contents(out) == contents(out.with_name("once"))
+
+
+@pytest.mark.parametrize("second_peak_deg", [0, 14])
+def test_a_trip_whose_sample_leaves_the_road_to_chance_is_analysed_whole(trip, out, monkeypatch, second_peak_deg):
+    def made_up_rows(times, levels):
+        frames = np.rint(np.array(times) * 10).astype(int)
+        return {name: values[frames] for name, values in drive.columns().items()}
+
+    drive = Trip(600, fps=10)
+    drive.values["gaze_yaw"] += second_peak_deg * (drive.times % 7 < 3.5)
+    monkeypatch.setattr("batch_support.rows", made_up_rows)
+    make_clip(trip / "a.mp4", 6000)
+    epochs = write_epochs(trip, "a.mp4,100,130")
+    assert run_inline(trip, out, epochs=epochs).done == run_inline(trip, out, epochs=epochs).skipped == 1
+    run_inline(trip, out.with_name("whole"))
+    assert (contents(out) == contents(out.with_name("whole"))) == bool(second_peak_deg)
+    assert summary(out, "flags")["a.mp4"] == ("" if second_peak_deg else "epochs_only",)
 
 
 def test_epochs_shared_between_workers_give_the_same_bytes(trip, out):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpuface.batch.tasks import Drafted, Job
-from gpuface.behaviour.findings import RULES, Findings, find
+from gpuface.behaviour.findings import RULES, WEAK_SAMPLE, Findings, find
 from gpuface.behaviour.signals import NO_VIDEO, Video
 from gpuface.behaviour.states import Event, States
 from gpuface.behaviour.verdicts import Correction
@@ -81,7 +81,8 @@ def draft_results(
         info = info | {ACTIVITY_MODEL: read_provenance(embeddings)["video"].get(ACTIVITY_MODEL)}
 
     signals = read_signals(table, embeddings)
-    write_findings(job.draft, find_in(signals, job.settings, job.corrections, info), job.settings)
+    findings = find_in(signals, job.settings, job.corrections, info)
+    write_findings(job.draft, findings, job.settings)
     has_head = signals["head_source"] > 0
     if "calibration_only" in signals:
         has_head = has_head[~signals["calibration_only"]]
@@ -103,7 +104,7 @@ def draft_results(
         fps=job.video.fps,
     )
     written = [*layout.table_files(suffix), *layout.FINDINGS, *([layout.EMBEDDINGS] if looks else [])]
-    return Drafted(job.draft.checksums(written), RULES, status)
+    return Drafted(job.draft.checksums(written), RULES, status, WEAK_SAMPLE in findings.flags)
 
 
 def draft_findings(
@@ -117,8 +118,8 @@ def draft_findings(
 
 def draft_findings_again(job: Job) -> Drafted:
     assert job.earlier
-    draft_findings(job.draft, job.earlier, job.settings, job.corrections)
-    return Drafted(job.draft.checksums(layout.FINDINGS), RULES)
+    findings = draft_findings(job.draft, job.earlier, job.settings, job.corrections)
+    return Drafted(job.draft.checksums(layout.FINDINGS), RULES, None, WEAK_SAMPLE in findings.flags)
 
 
 @cache

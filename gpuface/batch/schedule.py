@@ -204,6 +204,11 @@ class Scheduler:
             case PartRows():
                 clip.parts.append(message)
                 self._end_task(clip)
+            case Drafted(needs_whole_clip=True):
+                log.info("%s is analysed whole, as a sample of it leaves the road in doubt", printable(task.job.name))
+                job = replace(task.job, spans=None)
+                self._open[job.name] = _OpenClip(replace(clip.claim, job=job))
+                self._queue.append(AnalyseClip(job, self._shares(job.video)))
             case Drafted():
                 self._finish(clip.claim, message)
             case Failed(worker_lost=True) if task not in clip.retried:

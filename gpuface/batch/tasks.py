@@ -124,6 +124,7 @@ class Drafted:
     checksums: dict[str, Checksum]  # by suffix
     rules: str  # that the findings were made by
     status: "Status | None" = None  # says what the new frame table was made from; None if only the findings are new
+    needs_whole_clip: bool = False  # its epochs and bursts leave the calibration to chance
 
 
 @dataclass(frozen=True)

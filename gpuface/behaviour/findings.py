@@ -41,6 +41,7 @@ from gpuface.core.event_settings import STATE_MODEL, EventSettings
 
 # This identifies the rules and the shipped weights. Raise the number when the rules change.
 RULES = f"4-{zlib.crc32(STATE_MODEL.read_text(encoding='utf-8').encode()):08x}"
+WEAK_SAMPLE = "weak_sample"  # the flag on which a run of epochs goes on to analyse the whole clip
 FLAGGED_SHARE = 0.1  # of the time, with a low frame rate or a small face
 FLAGGED_UNCLEAR_SHARE = 0.02  # of the time with the eyes in view
 
@@ -191,7 +192,7 @@ def _calibration_flags(signals: Signals, stretches: list[Stretch], settings: Eve
     is_given = settings.forward is not None and settings.open_gap is not None
     return {
         "short_clip": signals.trip_s < MIN_STRETCH_S and not is_given,
-        "weak_sample": is_weakly_sampled(signals, stretches, settings),
+        WEAK_SAMPLE: is_weakly_sampled(signals, stretches, settings),
         "recalibrated": len(stretches) > 1,
         "no_forward": any(stretch.calibration.forward is None for stretch in stretches),
         "no_open_gap": any(stretch.calibration.open_gap is None for stretch in stretches),

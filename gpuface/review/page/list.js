@@ -14,6 +14,7 @@ const FLAG_NOTES = {
   small_face: "The face is too small to measure, and may not be the driver's",
   second_person: "Another large face is in view: check that the right one was followed",
   guessed_rate: "The video states no frame rate, so nothing that depends on time is measured",
+  weak_sample: "Another sample of the trip might give another forward",
   epochs_only: "Only some spans were analysed",
   own_settings: "Its settings differ from those of the rest of the folder",
   corrections_set_aside: "An earlier video of this name had corrections, which were set aside",
