@@ -21,6 +21,7 @@ from gpuface.study.outputs import text_table
 
 WRITERS = {
     "trips": partial(write_trips, count=2 * usable_cores(), seconds=480),
+    "short": partial(write_trips, count=150, seconds=10),
     "1080p": partial(write_1080p, count=2 * usable_cores(), seconds=60),
     "photos": partial(write_photos, count=3000),
 }
