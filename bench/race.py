@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from random import Random
 
 import torch
 
@@ -53,11 +54,14 @@ def on_photos(photos: Path, environment: dict[str, str]) -> processes.Cost:
 
 
 def race(title: str, folder: Path, count: int, racers: dict[str, Racer], rounds: int) -> dict[str, float]:
-    """Prints and returns each racer's median time. They take turns, so that a slow spell falls on all."""
+    """Prints and returns each racer's median time. They take turns, so that a slow spell falls on all.
+
+    The order changes, as on a virtual machine whoever follows a small process waits for fresh pages of memory.
+    """
     costs: dict[str, list[processes.Cost]] = {name: [] for name in racers}
-    for _ in range(rounds):
-        for name, racer in racers.items():
-            costs[name].append(racer(folder))
+    for number in range(rounds):
+        for name in Random(number).sample(list(racers), len(racers)):
+            costs[name].append(racers[name](folder))
     medians = {name: statistics.median(cost.seconds for cost in runs) for name, runs in costs.items()}
     rows = [
         [
