@@ -19,11 +19,11 @@ from unittest import mock
 
 import av
 import numpy as np
+from manual import FACE_COLUMNS, HEAD_COLUMNS
 
 import gpuface
 from gpuface.batch import workers
 from gpuface.batch.tasks import Failed
-from gpuface.core.columns import FACE_COLUMNS, HEAD_COLUMNS
 from gpuface.core.errors import VideoError
 from gpuface.sheets.sheet import read_sheet
 from gpuface.video import open_video, window_seconds

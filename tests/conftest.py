@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 import torch
 from hypothesis import settings
+from manual import ASSETS, DEMO_CLIP
 
 import gpuface
-from gpuface.core.release import ASSETS, DEMO_CLIP
 from gpuface.video import open_video
 
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)

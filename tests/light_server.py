@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from gpuface.core.errors import GpufaceError
+from gpuface import GpufaceError
 from gpuface.engine import server
 from gpuface.engine.link import FAISS, GRAPHS, Greeting
 from gpuface.face.steps import Step

@@ -1,20 +1,13 @@
 """Reading and comparing frame tables in the tests."""
 
 import numpy as np
+from manual import LANDMARK_X, LANDMARK_Y
 
-from gpuface import Analyzer
-from gpuface.core.columns import LANDMARK_X, LANDMARK_Y
-from gpuface.core.config import Config, load_config
+from gpuface import Analyzer, Config
 
 
 def configured(base="default", device="cpu", **sections):
-    settings = load_config(base).model_dump()
-    return Analyzer(
-        Config.model_validate(
-            settings | {k: settings[k] | v if isinstance(v, dict) else v for k, v in sections.items()}
-        ),
-        device,
-    )
+    return Analyzer(Config(base, **sections), device)
 
 
 def landmarks(table):

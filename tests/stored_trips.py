@@ -15,7 +15,7 @@ from gpuface.batch.claims import Claims
 from gpuface.batch.findings import draft_results
 from gpuface.batch.tasks import Setup
 from gpuface.cli import app
-from gpuface.core.config import load_config, provenance
+from gpuface.core.config import Config, provenance
 from gpuface.core.identity import VideoIdentity
 from gpuface.store.clip import read_clips
 from gpuface.store.clip_files import names_in, names_set_aside
@@ -44,7 +44,7 @@ def write_video(path, times, codec="libx264", title=""):
 
 def store(folder, name, columns, codec=None, table=".frames.parquet", view=None, settings=None, info=None):
     """The columns are stored unrounded. With a `codec`, the clip's video stays too. No two share a content id."""
-    path, config = folder.parent / "videos" / name, load_config()
+    path, config = folder.parent / "videos" / name, Config()
     config = config.model_copy(update={"events": settings or config.events})
     crc = zlib.crc32(pickle.dumps((name, {key: values.tobytes() for key, values in columns.items()})))
     if codec:

@@ -18,12 +18,11 @@ from stored_trips import gpuface, store
 from trips import Trip, near
 from videos import write
 
-from gpuface import Analyzer, GpufaceError, load
+from gpuface import Analyzer, Config, GpufaceError, load
 from gpuface.activity import model
 from gpuface.activity.looking import choose_looks, picture_records, upper_body
 from gpuface.activity.pictures import PictureEmbedder
 from gpuface.activity.wordings import fit_activity, log_odds, unit_length
-from gpuface.core.config import load_config
 from gpuface.core.types import Heads
 from gpuface.engine.parts import Part
 from gpuface.engine.pipeline import Engine
@@ -118,7 +117,7 @@ def test_a_mistaken_activity_is_named(study, line, cause):
 
 def test_embeddings_do_not_depend_on_where_parts_begin(study, demo_frames, monkeypatch):
     monkeypatch.setattr("gpuface.video.windowing.window_seconds", lambda info: 2.0)
-    engine = Engine(load_config(study / "tiny.toml").model_copy(update={"eight_bit": True}), "cpu", activities=True)
+    engine = Engine(Config(study / "tiny.toml").model_copy(update={"eight_bit": True}), "cpu", activities=True)
     with engine.open(study / "trip.mp4") as video:
         survey = engine.survey(video)
         whole, cut = (
@@ -147,7 +146,7 @@ def test_stills_get_a_probability_for_each_activity(study, demo_frames, tmp_path
 
 
 def test_a_gpu_is_checked_in_half_precision(study, monkeypatch):
-    config, embed = load_config(study / "tiny.toml"), PictureEmbedder._embed
+    config, embed = Config(study / "tiny.toml"), PictureEmbedder._embed
     with PretendGpu().install(monkeypatch):
         assert checked_embedder(config, GPU)._network.dtype == torch.float16
         monkeypatch.setattr(PictureEmbedder, "_embed", lambda own, x: embed(own, x // 2 if x.is_cuda else x))
@@ -168,7 +167,7 @@ def test_a_model_that_cannot_be_had_is_one_line_that_says_how(study, tmp_path, m
 
 
 def test_a_kind_without_wordings_is_learned_and_tied_to_its_model(study):
-    settings = load_config(study / "tiny.toml").events
+    settings = Config(study / "tiny.toml").events
     identity = model.prepare(settings)
     random = np.random.default_rng(0)
     labels = random.random(400) < 0.3
@@ -251,7 +250,7 @@ def test_the_real_model(demo_frames, demo_truth):
     assert (unit_length(exact) * unit_length(fast)).sum(1).min() > 0.995
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("gpuface.activity.wordings.embed_sentences", None)  # the shipped wordings need no text side
-        odds = log_odds(fast, load_config().events, model.model_hash(folder))
+        odds = log_odds(fast, Config().events, model.model_hash(folder))
     assert {name: (values > 0).tolist() for name, values in odds.items()} == {
         name: [False, name == "smoking"] for name in SHIPPED_ACTIVITIES
     }

@@ -4,9 +4,9 @@ import inspect
 
 import pandas as pd
 import pytest
+from manual import DEMO_CLIP
 
 import gpuface
-from gpuface.core.release import DEMO_CLIP
 
 
 def public_methods(owner):

@@ -9,13 +9,13 @@ import videos
 from batch_support import contents, make_clip, notes, run, run_inline, summary
 from hypothesis import given
 from hypothesis import strategies as st
+from manual import DEMO_CLIP
 from trips import Trip
 from videos import COUNT, FPS, INTACT, number_of, numbered
 
 import gpuface
 from gpuface import GpufaceError
 from gpuface.batch.inputs import find_clips
-from gpuface.core.release import DEMO_CLIP
 from gpuface.engine.parts import plan_spans
 from gpuface.store.folder import ResultFolder
 from gpuface.video import open_video

@@ -14,11 +14,10 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from batch_support import contents, make_clip, notes, run_inline, start, summary
+from manual import FRAME_COLUMNS, MODEL
 
 import gpuface
 from gpuface import GpufaceError
-from gpuface.core.columns import FRAME_COLUMNS
-from gpuface.core.release import MODEL
 
 run = run_inline
 

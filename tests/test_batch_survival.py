@@ -32,13 +32,13 @@ from batch_support import (
     start_once,
     wait_until,
 )
+from manual import DEMO_CLIP
 
 import gpuface
 from gpuface import GpufaceError
 from gpuface.batch import cluster as dask_worker
 from gpuface.batch.cluster import own_worker_numbers
 from gpuface.core.devices import resolve_devices
-from gpuface.core.release import DEMO_CLIP
 from gpuface.engine.link import Placement
 
 

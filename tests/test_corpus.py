@@ -10,10 +10,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from manual import ANGLES, GAPS
 from stored_trips import gpuface
 
 from gpuface import GpufaceError
-from gpuface.core.columns import ANGLES, GAPS
 from gpuface.core.geometry import MIRRORED, rotation_from_angles
 from gpuface.training import corpus as pts
 from gpuface.training.corpus import Lids, load_corpus

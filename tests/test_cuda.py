@@ -7,15 +7,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from manual import DEMO_CLIP, FACE_COLUMNS, HEAD_BOX, MODEL
 from pretend_gpu import GPU, PretendGpu
 from results import configured
 
-from gpuface import Analyzer, GpufaceError
+from gpuface import Analyzer, Config, GpufaceError
 from gpuface.core import cuda
-from gpuface.core.columns import FACE_COLUMNS, HEAD_BOX
-from gpuface.core.config import load_config
 from gpuface.core.model import load_model
-from gpuface.core.release import DEMO_CLIP, MODEL
 from gpuface.engine.doctor import check_gpu
 from gpuface.engine.selfcheck import bundled_faces, checked_runner, compare
 from gpuface.face.exemplars import sift as words
@@ -48,7 +46,7 @@ def test_the_whole_route_on_a_gpu_gives_the_cpus_table(gpu, demo_frames, config,
 
 @pytest.mark.parametrize("config", ["default", "paper"])
 def test_a_batch_is_one_graph_on_the_current_device_and_waits_once(gpu, config, monkeypatch):
-    settings = load_config(config).face.model_copy(update={"hypotheses": 128})
+    settings = Config(config).face.model_copy(update={"hypotheses": 128})
     runner = checked_runner(load_model(MODEL), settings, GPU, graphs=True)  # which holds the replays to the CPU's
     stage, sample, index = FaceStage(settings, runner), bundled_faces(), np.arange(8)
     faces = stage.fit(sample.frames, index, sample.heads)
@@ -76,7 +74,7 @@ def test_a_gpu_that_gives_wrong_words_is_refused_by_cuda_and_passed_over_by_auto
 
 def test_the_papers_many_hypotheses_get_smaller_batches(monkeypatch):
     with PretendGpu().install(monkeypatch):
-        sizes = [Runner(load_model(MODEL), load_config(name).face, GPU).batcher.size for name in ("default", "paper")]
+        sizes = [Runner(load_model(MODEL), Config(name).face, GPU).batcher.size for name in ("default", "paper")]
     assert sizes == [1024, 256]
 
 

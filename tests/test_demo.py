@@ -6,13 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from manual import ASSETS, DEMO_CLIP, GAZE
 from stored_trips import gpuface
 
 from gpuface import Config
 from gpuface.behaviour.findings import find
 from gpuface.behaviour.signals import SIGNALS
-from gpuface.core.columns import GAZE
-from gpuface.core.release import ASSETS, DEMO_CLIP
 
 
 def assert_known_events(found):

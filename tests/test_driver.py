@@ -13,7 +13,6 @@ from gpuface.engine import follow
 from gpuface.engine.survey import search
 from gpuface.rendering import Moment, Scene
 from gpuface.video import open_video
-from gpuface.video.in_memory import InMemoryVideo
 
 HEAD = np.s_[60:250, 170:330]  # of the bundled clip's frames
 FACE = np.array([79, 102])  # the face's centre in that
@@ -158,7 +157,7 @@ def test_a_driver_under_a_fringe_is_not_given_up_for_a_clear_face_in_the_back(an
     for shift in range(8):
         for gain in (1, 0.6, 0.3):
             variant = (gain * frames[shift:, shift:, shift:]).astype(np.uint8)
-            (x, *_), *_ = analyzer._engine.survey(InMemoryVideo(variant, 15)).describe()["seats"]
+            (x, *_), *_ = view_of(analyzer.frames(variant))["seats"]
             assert x > frames.shape[2] / 2
 
 

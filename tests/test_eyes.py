@@ -6,12 +6,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from manual import DOWN_LOG_ODDS, GAPS, GAZE, HEAD_BOX, MODEL, RAW_GAPS, SHUT_LOG_ODDS
 from results import landmarks
 
-from gpuface.core.columns import DOWN_LOG_ODDS, GAPS, GAZE, HEAD_BOX, RAW_GAPS, SHUT_LOG_ODDS
 from gpuface.core.geometry import rotation_from_angles
 from gpuface.core.model import load_model
-from gpuface.core.release import MODEL
 from gpuface.face.networks.eyes import (
     LENS_GAIN,
     EyeReader,

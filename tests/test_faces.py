@@ -7,11 +7,11 @@ import cv2
 import numpy as np
 import pandas as pd
 import pytest
+from manual import FACE_COLUMNS
 from results import landmark_error, landmarks
 from stored_trips import gpuface
 
 from gpuface import GpufaceError
-from gpuface.core.columns import FACE_COLUMNS
 from gpuface.core.pictures import PICTURE_SUFFIXES
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.cluster import DBSCAN
 
-from gpuface.core.config import load_config
+from gpuface import Config
 from gpuface.core.types import Faces, Heads
 from gpuface.engine.follow import Followed
 from gpuface.head.detect import dbscan, eliminate, reachable
@@ -40,7 +40,7 @@ def test_spurious_faces_go_and_the_driver_stays(rng):
     found = Detections(
         np.r_[frames, frames[::2], np.arange(200, 210)], heads_of(np.r_[driver, poster, flukes]), np.ones(310)
     )
-    kept, strays = eliminate(found, heads_of(DRIVER), 15, load_config("paper").head)
+    kept, strays = eliminate(found, heads_of(DRIVER), 15, Config("paper").head)
     assert len(kept.frame) > 190 and np.abs(kept.heads.centre - DRIVER[:2]).max() < 20
     assert set(range(200, 210)) <= set(strays.frame) and strays.heads.centre[:, 0].max() < 340
 

@@ -13,9 +13,10 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from manual import DEMO_CLIP
 from packaging.requirements import Requirement
 
-from gpuface.core.release import DEMO_CLIP, VERSION
+from gpuface import __version__
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
@@ -88,11 +89,11 @@ def python(wheel, tmp_path_factory):
 def test_the_wheel_holds_every_file_of_the_package(wheel):
     files = [path for path in ROOT.glob("gpuface/**/*") if path.is_file() and "__pycache__" not in path.parts]
     assert {path.relative_to(ROOT).as_posix() for path in files} <= set(wheel.namelist())
-    assert f"gpuface-{VERSION}.dist-info/entry_points.txt" in wheel.namelist()
+    assert f"gpuface-{__version__}.dist-info/entry_points.txt" in wheel.namelist()
 
 
 def test_the_environment_has_the_version_and_none_of_the_tools(python):
-    assert python("-m", "gpuface", "--version") == f"gpuface {VERSION}\n"
+    assert python("-m", "gpuface", "--version") == f"gpuface {__version__}\n"
     found = "import importlib.util as u; print([n for n in ('pytest', 'dask', 'decord', 'sklearn') if u.find_spec(n)])"
     assert python("-c", found) == "[]\n"
 

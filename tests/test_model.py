@@ -6,14 +6,13 @@ from pathlib import Path
 import cv2
 import pytest
 import torch
+from manual import DEMO_CLIP, DOWN_LOG_ODDS, GAP_CONFIDENCES, GAPS, GAZE, HEAD_BOX, MODEL, SHUT_LOG_ODDS
 from safetensors.torch import save_file
 from skimage.data import astronaut
 
 from gpuface import Analyzer, Config, GpufaceError, run
 from gpuface.core import model
-from gpuface.core.columns import DOWN_LOG_ODDS, GAP_CONFIDENCES, GAPS, GAZE, HEAD_BOX, SHUT_LOG_ODDS
 from gpuface.core.model import load_model, save_model
-from gpuface.core.release import DEMO_CLIP, MODEL
 
 FORMAT_1 = Path(__file__).parent / "fixtures/model-format-1.safetensors"
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from stored_trips import gpuface, level_of, store, write_video
 from trips import Trip, eventful_trip
 
+from gpuface import Config
 from gpuface.behaviour.findings import find
-from gpuface.core.event_settings import EventSettings
 from gpuface.review import drawing
 
 
@@ -78,7 +78,7 @@ def test_gaze_and_nose_point_the_same_way_at_the_same_angles(yaw, pitch):
 
 def test_the_panel_says_what_the_states_say_whatever_the_gaps_are():
     columns = eventful_trip().columns()
-    states = find(columns, EventSettings()).states
+    states = find(columns, Config().events).states
     columns |= Trip(20).columns() | dict.fromkeys(["gaze_yaw", "gaze_pitch"], np.zeros(300))
     states = dataclasses.replace(states, zone=np.where(states.head_off_road, "rétroviseur", ""))
     shown = [{line.label: line.text for line in drawing.panel_lines(columns, states, row)} for row in range(300)]

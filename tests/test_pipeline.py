@@ -12,11 +12,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from manual import DEMO_CLIP, FACE_COLUMNS, FRAME_COLUMNS, GAPS, HEAD_BOX
 from results import centres, configured, landmark_error, landmarks
 
 from gpuface import Analyzer, GpufaceError
-from gpuface.core.columns import FACE_COLUMNS, FRAME_COLUMNS, GAPS, HEAD_BOX
-from gpuface.core.release import DEMO_CLIP
 from gpuface.core.types import Heads
 from gpuface.engine.parts import WHOLE_CLIP, plan_parts
 from gpuface.engine.selfcheck import compare

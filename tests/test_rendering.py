@@ -3,8 +3,8 @@ import cv2
 import numpy as np
 import pandas as pd
 import pytest
+from manual import ASSETS, DEMO_CLIP
 
-from gpuface.core.release import ASSETS, DEMO_CLIP
 from gpuface.rendering import FPS, SECONDS, Moment, Scene, script, write_clip
 from gpuface.training.head import draw_triangles
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from manual import LANDMARK_X, LANDMARK_Y
 from rich.progress import Progress
 
-from gpuface.core.columns import LANDMARK_X, LANDMARK_Y
 from gpuface.rendering import Moment, Scene
 from gpuface.training import props
 from gpuface.training.corpus import Corpus, Face

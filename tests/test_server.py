@@ -17,8 +17,8 @@ import numpy as np
 import psutil
 import pytest
 
+from gpuface import Config
 from gpuface.core import devices
-from gpuface.core.config import load_config
 from gpuface.core.errors import GpufaceError, VideoError
 from gpuface.engine import link
 from gpuface.engine.link import FAISS, GRAPHS, Link, Server, new_secret, placements
@@ -34,7 +34,7 @@ def light(monkeypatch):
 
 @pytest.fixture
 def connect(light):
-    server = Server("cuda:0", load_config(), new_secret())
+    server = Server("cuda:0", Config(), new_secret())
     with ExitStack() as links:
         yield lambda: links.enter_context(closing(Link(server)))
 
@@ -139,7 +139,7 @@ def test_a_silent_connection_holds_nobody_up_and_is_closed(connect):
 
 def test_a_server_says_nothing_to_another_user(light, monkeypatch):
     monkeypatch.setenv("PEER_USER", str(os.geteuid() + 1))  # what the light server takes its peers for
-    server, others = Server("cuda:0", load_config(), new_secret()), psutil.Process().children()
+    server, others = Server("cuda:0", Config(), new_secret()), psutil.Process().children()
     link._start(server)
     [process] = (child for child in psutil.Process().children() if child not in others)
     try:
@@ -153,14 +153,14 @@ def test_a_server_says_nothing_to_another_user(light, monkeypatch):
 
 def test_a_client_reads_nothing_from_another_users_server(monkeypatch):
     monkeypatch.setattr(link, "_peer_user", lambda _: os.geteuid() + 1)
-    server = Server("cuda:0", load_config(), new_secret())
+    server = Server("cuda:0", Config(), new_secret())
     with Listener(server.address), pytest.raises(GpufaceError, match="another user"):
         Link(server)
 
 
 def test_a_client_does_not_wait_for_ever_on_a_silent_server(monkeypatch):
     monkeypatch.setattr(link, "HANDSHAKE_S", 0.1)
-    server = Server("cuda:0", load_config(), new_secret())
+    server = Server("cuda:0", Config(), new_secret())
     with Listener(server.address), Client(server.address) as connection, pytest.raises(EOFError):
         link.shake_hands(connection, server.secret, as_server=False)
 
@@ -170,7 +170,7 @@ def test_a_client_does_not_wait_for_ever_on_a_silent_server(monkeypatch):
     [(light_server.NEEDS_NO_GRAPHS, GRAPHS, FAISS), (light_server.NEEDS_NO_FAISS, FAISS, GRAPHS)],
 )
 def test_an_aid_that_fails_is_the_only_thing_lost(light, caplog, level, lost, kept):
-    server = Server(light_server.GPU_WITH_AIDS, load_config(), new_secret())
+    server = Server(light_server.GPU_WITH_AIDS, Config(), new_secret())
     with closing(Link(server)) as client:
         assert ask(client, level)[0, 0] == level
         with closing(Link(server)) as newcomer:
@@ -182,18 +182,18 @@ def test_an_aid_that_fails_is_the_only_thing_lost(light, caplog, level, lost, ke
 def test_a_gpu_on_which_faiss_dies_at_the_start_is_used_without_it(light, monkeypatch):
     monkeypatch.setattr(devices, "gpu_count", lambda: 3)
     monkeypatch.setattr(link, "MAX_STARTS", 1)
-    with placements(load_config(), light_server.GPU_WITHOUT_FAISS) as placement:
+    with placements(Config(), light_server.GPU_WITHOUT_FAISS) as placement:
         assert placement.places[0].aids == {GRAPHS}
 
 
 def test_a_server_that_cannot_start_is_given_up(monkeypatch):
     monkeypatch.setattr(link, "SERVER_MODULE", "no_such_module")
     with pytest.raises(GpufaceError, match="dies or hangs as it starts"):
-        Link(Server("cuda:0", load_config(), new_secret()))
+        Link(Server("cuda:0", Config(), new_secret()))
 
 
 def test_one_card_has_one_address_however_it_is_numbered(monkeypatch):
-    first = Server("cuda:0", load_config(), b"secret")
+    first = Server("cuda:0", Config(), b"secret")
     second = replace(first, device="cuda:1")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3")
     addresses = [first.address, second.address]
@@ -204,27 +204,27 @@ def test_one_card_has_one_address_however_it_is_numbered(monkeypatch):
 
 def test_auto_passes_over_a_bad_gpu_and_cuda_stops(light, monkeypatch, caplog):
     monkeypatch.setattr(devices, "gpu_count", lambda: 2)
-    with placements(load_config(), "auto") as placement:
+    with placements(Config(), "auto") as placement:
         assert [place.device for place in placement.places] == ["cuda:0"]
         assert placement.workers(100) == 100
     assert "cuda:1 cannot be used: the card is too old" in caplog.text
-    with pytest.raises(GpufaceError, match="cuda:1 cannot be used: the card"), placements(load_config(), "cuda"):
+    with pytest.raises(GpufaceError, match="cuda:1 cannot be used: the card"), placements(Config(), "cuda"):
         pass
     monkeypatch.setattr("gpuface.engine.link.resolve_devices", lambda name: [light_server.BAD_GPU])
-    with placements(load_config(), "auto") as placement:
+    with placements(Config(), "auto") as placement:
         assert placement.places == ["cpu"]
 
 
 def test_workers_that_decode_on_the_gpu_are_few(light, monkeypatch):
     monkeypatch.setattr(devices, "gpu_count", lambda: 1)
-    with placements(load_config(), "cuda", "nvdec") as placement:
+    with placements(Config(), "cuda", "nvdec") as placement:
         assert (placement.places, placement.workers(100)) == (["cuda:0"], 2)
 
 
 def test_a_group_shares_its_servers(light):
     with (
-        placements(load_config(), "cpu-server", group="run") as first,
-        placements(load_config(), "cpu-server", group="run") as second,
+        placements(Config(), "cpu-server", group="run") as first,
+        placements(Config(), "cpu-server", group="run") as second,
     ):
         assert first.places[0].address == second.places[0].address
 

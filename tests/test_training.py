@@ -3,15 +3,14 @@
 import cv2
 import numpy as np
 import pytest
+from manual import HEAD_BOX, MODEL
 from results import landmark_error, landmarks
 from test_model import FORMAT_1
 from typer.testing import CliRunner
 
 from gpuface import Analyzer, GpufaceError
 from gpuface.cli import app
-from gpuface.core.columns import HEAD_BOX
 from gpuface.core.model import load_model, model_hash
-from gpuface.core.release import MODEL
 from gpuface.training import build
 
 QUICK = ("--effort", 0.0001)

@@ -7,11 +7,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from manual import MODEL
 from torch import nn
 
-from gpuface.core.config import load_config
+from gpuface import Config
 from gpuface.core.model import load_model
-from gpuface.core.release import MODEL
 from gpuface.face.exemplars import sift as words
 from gpuface.face.exemplars.consensus import Consensus, agree
 from gpuface.face.exemplars.openness import ExemplarGaps, nearest_patches
@@ -167,5 +167,5 @@ def test_a_network_without_ranges_stays_in_floats():
 
 def test_the_shipped_model_has_a_range_for_each_hidden_layer(model):
     hidden = {key.removesuffix(".bias") for key in model.tensors if key.endswith(".bias")} - set(model.part("ranges"))
-    networks = nn.ModuleList([FaceModel(model, load_config().face), model.fill(FaceFinder(), "finder")])
+    networks = nn.ModuleList([FaceModel(model, Config().face), model.fill(FaceFinder(), "finder")])
     assert hidden == {layer.name for layer in networks.modules() if isinstance(layer, Linear) and layer.last}

@@ -2,8 +2,7 @@
 
 import numpy as np
 import pytest
-
-from gpuface.core.columns import (
+from manual import (
     DOWN_LOG_ODDS,
     FRAME_COLUMNS,
     GAP_CONFIDENCES,
