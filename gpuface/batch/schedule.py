@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 BYTES_PER_WORKER = 1 << 20  # of video, to be worth starting a worker before any clip's length is known
 TASKS_PER_WORKER = 2  # at least, that the work left is cut into
+MIN_WORKERS_TO_CUT = 1.25  # each cut decodes some seconds twice, so a little over one worker's share stays whole
 RECHECK_S = 0.5  # of a clip that another command holds
 BAR_EVERY_S = 0.2
 LINE_EVERY_S = 30
@@ -187,10 +188,8 @@ class Scheduler:
 
     def _shares(self, video: VideoIdentity) -> int:
         """The number of parts that the clip may be cut into. Only one that is much of the work left gets several."""
-        if self._pool.size < 2:
-            return 1
-        share = video.size / max(video.size + self._bytes_waiting, 1)
-        return max(int(share * self._pool.size * TASKS_PER_WORKER), 1)
+        workers = self._pool.size * video.size / max(video.size + self._bytes_waiting, 1)  # its fair share of them
+        return int(workers * TASKS_PER_WORKER) if workers > MIN_WORKERS_TO_CUT else 1
 
     def _receive(self, task: Task, message: Message) -> None:
         clip = self._open[task.job.name]
