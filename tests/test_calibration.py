@@ -197,6 +197,13 @@ def test_a_sample_that_could_as_well_give_another_forward_is_flagged():
     assert only_epochs(trip, EPOCHS).flags == ["weak_sample", "epochs_only"]
 
 
+def test_a_usual_gaze_that_thin_bursts_happened_to_miss_is_flagged():
+    trip = Trip(1800)
+    trip.values["gaze_yaw"] += 14 * (trip.times % 6 >= 2)
+    assert findings(trip).direction("forward_gaze") == pytest.approx((-6, 10), abs=1)
+    assert "weak_sample" in only_epochs(trip, EPOCHS, every_s=240).flags
+
+
 def test_a_head_and_a_gaze_that_seem_to_change_an_epoch_apart_make_no_stretch_of_that_epoch():
     found = only_epochs(Trip(1800).set(["yaw"], 800, 1800, 10).glance(730, 800, yaw=30), EPOCHS)
     assert [stretch["forward_gaze_yaw"] for stretch in found.stretches] == pytest.approx([-20, 10], abs=1)

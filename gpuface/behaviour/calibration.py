@@ -331,6 +331,7 @@ MAX_EPOCH_EXCESS = 2  # a direction that fills this many times more of the epoch
 # Toward a new stretch a burst counts for more than its length and an epoch for less, so that it takes several of them.
 BURST_PACE, MIN_EPOCH_PACE = 2.0, 0.5
 RESAMPLES, RESAMPLED_PIECE_S = 16, 10.0
+MIN_BURSTS_S = 20.0  # of awake frames in a stretch's bursts, for them to overrule its epochs
 MAX_RESAMPLING_DEG = 1.5  # by which a calibration may move with the luck of the sample
 
 
@@ -354,18 +355,25 @@ def _sample_weights(signals: Signals) -> np.ndarray:
 
 
 def is_weakly_sampled(signals: Signals, stretches: list[Stretch], settings: EventSettings) -> bool:
-    """Whether other bursts and epochs might well have given another calibration, by the Bayesian bootstrap."""
+    """Whether other bursts and epochs might well have given another calibration."""
     if not signals.in_burst.any():
         return False
     samples, random = samples_of(signals, settings), np.random.default_rng(0)
+
+    def moves_deg(seconds: np.ndarray) -> np.ndarray:
+        """How far each stretch's angles move at most if the frames count for these `seconds` instead."""
+        reweighted = replace(samples, seconds=seconds)
+        moves = [calibrate(reweighted[frames], settings).numbers - own.numbers for frames, own in stretches]
+        return np.nanmax(np.abs(moves)[:, :-1], axis=1, initial=0)
+
     _, piece = np.unique(signals.timeline.starts // RESAMPLED_PIECE_S, return_inverse=True)
-    moves_deg = np.zeros((RESAMPLES, len(stretches)))
-    for moved_deg in moves_deg:
-        resampled = replace(samples, seconds=samples.seconds * random.exponential(size=piece[-1] + 1)[piece])
-        for number, (frames, own) in enumerate(stretches):
-            moves = np.abs(calibrate(resampled[frames], settings).numbers - own.numbers)
-            moved_deg[number] = np.nanmax(moves[:-1], initial=0)
-    return bool(moves_deg.mean(axis=0).max() > MAX_RESAMPLING_DEG)
+    draws = random.exponential(size=(RESAMPLES, piece[-1] + 1))  # the Bayesian bootstrap
+    by_luck_deg = np.mean([moves_deg(samples.seconds * draw[piece]) for draw in draws], axis=0)
+    # The bootstrap never draws a look that the bursts missed, and thin bursts miss some. The weights then hide it.
+    awake_s = signals.timeline.durations * (samples.seconds > 0)
+    is_thin = np.array([awake_s[frames] @ signals.in_burst[frames] < MIN_BURSTS_S for frames, _ in stretches])
+    by_weights_deg = moves_deg(awake_s) * is_thin
+    return bool(max(by_luck_deg.max(), by_weights_deg.max()) > MAX_RESAMPLING_DEG)
 
 
 # Pools: one calibration for several clips of one vehicle and driver.
